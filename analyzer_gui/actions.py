@@ -217,8 +217,8 @@ class Actions(dict[str, QAction]):
         window = self._window
         self._start("&Window")
         self._on_trace("&Timeline", "Ctrl+0", "", lambda timeline: timeline.setFocus())
-        for number, title in enumerate(window.docks, 1):
-            self._add(title, f"Ctrl+{number}", "", partial(window.focus_pane, title))
+        for index, title in enumerate(window.docks):
+            self._add(title, f"Ctrl+{index + 1}" if index < 9 else f"Alt+{index - 8}", "", partial(window.focus_pane, title))
         self._menu.addSeparator()
         self._add("&Hide or Show Panes", "Ctrl+J", "", window.toggle_panes)
         self._add("&Reset Panes", "", "", window.arrange_panes)

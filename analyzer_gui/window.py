@@ -15,9 +15,12 @@ from analyzer_gui.pages import WelcomePage
 from analyzer_gui.panes.base import Pane
 from analyzer_gui.panes.details import DetailsPane
 from analyzer_gui.panes.events import EventsPane
+from analyzer_gui.panes.hardware_events.pane import HardwareEventsPane
 from analyzer_gui.panes.legend import LegendPane
 from analyzer_gui.panes.notes import BookmarksPane, DiagnosticsPane
+from analyzer_gui.panes.source.pane import SourcePane
 from analyzer_gui.panes.statistics import StatisticsPane
+from analyzer_gui.panes.summary.pane import SummaryPane
 from analyzer_gui.panes.traces import TracesPane
 from analyzer_gui.search_bar import SearchBar
 from analyzer_gui.state.saved import Settings, ThemeChoice, remember_trace
@@ -27,7 +30,11 @@ from analyzer_gui.timeline.widget import Timeline
 from trace_store.errors import GpulaneError
 
 _TITLE = "gpulane Platform Analyzer"
-_GROUPS = (("Traces", "Legend"), ("Statistics", "Events", "Diagnostics"), ("Details", "Bookmarks"))
+_GROUPS = (
+    ("Traces", "Legend"),
+    ("Statistics", "Summary", "Events", "Source", "Hardware Events", "Diagnostics"),
+    ("Details", "Bookmarks"),
+)
 _LEGEND_LETTERS, _DETAILS_SHARE = 33, 0.24  # the widths of the outer groups
 _BOTTOM = Qt.DockWidgetArea.BottomDockWidgetArea
 
@@ -53,7 +60,8 @@ class Window(QMainWindow):
         self.statistics, self.events, self.diagnostics = StatisticsPane(), EventsPane(), DiagnosticsPane()
         self.details, self.bookmarks = DetailsPane(), BookmarksPane()
         self.panes: list[Pane] = [self.traces, self.legend, self.statistics, self.events, self.diagnostics]
-        self.panes += [self.details, self.bookmarks]
+        self.summary, self.source, self.hardware_events = SummaryPane(), SourcePane(), HardwareEventsPane()
+        self.panes += [self.details, self.bookmarks, self.summary, self.source, self.hardware_events]
         self.docks = {pane.title: self._dock(pane) for pane in self.panes}
         self.setDockOptions(self.dockOptions() | self.DockOption.GroupedDragging | self.DockOption.AllowNestedDocks)
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)

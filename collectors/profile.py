@@ -54,6 +54,23 @@ class Trigger(_Table, kw_only=True):
             raise ValueError(f"a {self.when} trigger needs a `value`, in milliseconds")
 
 
+class Kernels(_Table, kw_only=True):
+    """What to look at inside kernels."""
+
+    tool: str = ""  # a name in collectors.kernels.tools.TOOLS, or none
+    filters: list[str] = []  # as --filter takes them
+    launches: str = ""  # of each kernel, like 1-10; by default, all
+    routine: str = ""  # the path of the user's analysis routines
+    settings: dict[str, str] = {}  # the tool's own, as --set NAME=VALUE gives them
+
+
+class Events(_Table, kw_only=True):
+    """Hardware events to count for each launch."""
+
+    chosen: list[str] = []
+    stall_threshold: Annotated[int, Meta(ge=0)] = 0  # cycles
+
+
 class Keys(_Table, kw_only=True):
     capture: list[str] = field(default_factory=lambda: ["Ctrl+Shift+T", "Ctrl+Shift+F9"])
     hud: list[str] = field(default_factory=lambda: ["Ctrl+Shift+F8"])
@@ -62,5 +79,7 @@ class Keys(_Table, kw_only=True):
 class Profile(_Table, kw_only=True):
     tracing: Tracing = field(default_factory=Tracing)
     metrics: Metrics = field(default_factory=Metrics)
+    kernels: Kernels = field(default_factory=Kernels)
+    events: Events = field(default_factory=Events)
     triggers: list[Trigger] = []
     keys: Keys = field(default_factory=Keys)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import platformdirs
 
-from collectors.profile import Keys, Metrics, Profile, Tracing, Trigger
+from collectors.profile import Events, Kernels, Keys, Metrics, Profile, Tracing, Trigger
 from trace_store.errors import GpulaneError
 from trace_store.output import new_file
 
@@ -23,6 +23,7 @@ _LONGEST_NAME = 60
 _NEW_FILE = "# A gpulane profile. What is left out has its default. gpulane keeps your comments when it saves.\n"
 _TABLES: dict[str, type[msgspec.Struct]] = {
     "": Profile, "tracing": Tracing, "metrics": Metrics, "triggers": Trigger, "keys": Keys,
+    "kernels": Kernels, "events": Events,
 }  # fmt: skip
 _TYPE_WORDS = {
     "`float`": "a number", "`int`": "a whole number", "`str`": "text in quotes", "`bool`": "true or false",

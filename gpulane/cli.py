@@ -13,7 +13,7 @@ from gpulane.messages import say
 from trace_store.errors import GpulaneError
 
 # What follows the program's name belongs to the program.
-LAUNCHERS = {"record", "live"}
+LAUNCHERS = {"record", "live", "kernels"}
 
 
 def _monitor(

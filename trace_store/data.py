@@ -5,8 +5,9 @@ import weakref
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 
 from trace_store.arrays import runs_of
@@ -16,6 +17,8 @@ from trace_store.errors import GpulaneError
 from trace_store.file import TraceFile
 from trace_store.model import NO_TRACK, Array, Category, Ints, Manifest
 from trace_store.strings import StringTable
+
+Document = TypeVar("Document")
 
 
 class TraceData:
@@ -86,6 +89,24 @@ class TraceData:
         if name not in self._overview_arrays:
             self._overview_arrays[name] = self._overviews[f"overview/{name}"]
         return self._overview_arrays[name]
+
+    def attachments(self) -> dict[str, Array]:
+        prefix = "attached/"
+        return {name.removeprefix(prefix): self._columns[name] for name in self._columns if name.startswith(prefix)}
+
+    def attached(self, name: str, dtype: np.dtype[Any]) -> Array:
+        """What TraceWriter.attach was given, or no rows."""
+        table = self._columns.get(f"attached/{name}", np.empty(0, dtype))
+        if table.dtype != dtype:
+            raise GpulaneError(f"the trace is damaged: its table {name} has the wrong columns")
+        return table
+
+    def document(self, name: str, kind: type[Document]) -> Document | None:
+        text = self.attached(name, np.dtype(np.uint8))
+        try:
+            return msgspec.json.decode(text.data, type=kind) if len(text) else None
+        except msgspec.DecodeError as error:
+            raise GpulaneError(f"the trace is damaged: in {name}, {error}") from error
 
     def copy_to(self, path: Path, progress: Callable[[float], None]) -> None:
         assert isinstance(self._columns, TraceFile)  # only the writer has one that is not

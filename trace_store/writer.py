@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from trace_store import overview
@@ -83,6 +84,14 @@ class TraceWriter:
         if table.dtype == COMMAND:
             self._most_bytes = max(self._most_bytes, int(table["bytes"].max()))
         self._spills[table.dtype].add(table)
+
+    def attach(self, name: str, table: Array) -> None:
+        """Appends rows to a table that is not on the time axis."""
+        self._columns.append(f"attached/{name}", table)
+
+    def attach_document(self, name: str, document: object) -> None:
+        """Once for each name, with whatever msgspec can encode."""
+        self.attach(name, np.frombuffer(msgspec.json.encode(document), np.uint8))
 
     def read_back(self, track: int) -> Iterator[Array]:
         """What a track holds so far, in blocks by start, for tracks that are derived from others."""

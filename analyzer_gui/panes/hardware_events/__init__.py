@@ -1,0 +1,1 @@
+"""The Hardware Events pane."""

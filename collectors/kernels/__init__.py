@@ -1,0 +1,1 @@
+"""Looking inside kernels: the rewriter, the tools, and their way into the profiled program."""

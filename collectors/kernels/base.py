@@ -1,0 +1,147 @@
+"""The one interface between the profiled program's launches and the tools that look at them.
+
+Tools run in a process of their own, beside the recorder. The program waits for each answer, for a limited time.
+"""
+
+# ruff: noqa: B027 (most tools need only some of these steps)
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal, NamedTuple
+
+from collectors.profile import Profile
+from collectors.sources.base import Scene
+from trace_store.kernel_reports import Identity, KernelReport
+
+Size3 = tuple[int, int, int]
+
+
+class CannotInspect(Exception):
+    """The kernel runs as it is, and the trace gives this message as the reason."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceName:
+    """Enough to find the program's device again from another process."""
+
+    platform: str
+    name: str
+    driver_version: str
+    is_cpu: bool
+    compute_units: int
+    pci_address: str = ""
+
+
+@dataclass(kw_only=True)
+class Kernel:
+    """A kernel as the program built it for one device."""
+
+    identity: Identity
+    device: DeviceName
+    pid: int = 0
+    source: str = ""  # empty if the program gave only a binary or SPIR-V
+    options: str = ""
+    headers: dict[str, str] = field(default_factory=dict)  # those given to clCompileProgram
+    binary: bytes = b""  # of the program as it was built, or its SPIR-V
+    folder: Path = field(default_factory=Path)  # the program's working folder, for #include and -I
+    environment: dict[str, str] = field(default_factory=dict)  # the program's, without gpulane's own variables
+
+
+class ImageShape(NamedTuple):
+    type: int  # a cl_mem_object_type
+    channel_order: int
+    channel_type: int
+    size: Size3  # the array size takes the first dimension that the type leaves free
+    element_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Argument:
+    kind: Literal["value", "local", "buffer", "image", "sampler", "null", "svm", "other"]
+    size: int = 0  # bytes of the value, the local memory, the buffer or the image
+    value: bytes = b""  # for a sampler: normalized coordinates, addressing mode and filter mode, as three uint32
+    memory: int = 0  # the same for arguments that share a memory object, sub-buffers included
+    offset: int = 0  # of a sub-buffer, in that object
+    image: ImageShape | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    number: int  # counts this kernel's launches from 1, whether a tool saw them or not
+    pid: int
+    call_ns: int  # the start of the enqueue call; a command's `call` in the trace
+    dimensions: int
+    global_size: Size3  # unused dimensions are 1
+    local_size: Size3 | None  # None where the driver chooses
+    offset: Size3 = (0, 0, 0)
+    arguments: tuple[Argument, ...] = ()
+
+
+class Rewritten(NamedTuple):
+    """A program with a kernel of the same name, which takes one more argument, last: a __global pointer to scratch."""
+
+    source: str
+    options: str
+
+
+class Plan(NamedTuple):
+    """What to do with one launch."""
+
+    scratch_bytes: int = 0  # with some, the rewritten kernel runs in its place. Scratch is zeroed and comes back.
+    head: bytes = b""  # scratch begins with these bytes
+    isolate: bool = False  # it runs alone: after `begin` has returned, and before `collect` has the program go on
+    copy_memory: bool = False  # its memory arguments come back, from before and after it ran
+
+
+@dataclass(kw_only=True)
+class Outcome:
+    """These views are valid only during `collect`."""
+
+    scratch: memoryview = field(default_factory=lambda: memoryview(b""))
+    before: dict[int, memoryview] = field(default_factory=dict)  # by argument index; images are tightly packed
+    after: dict[int, memoryview] = field(default_factory=dict)
+
+
+class Inspection(ABC):
+    """One tool at work on one kernel. Several launches may be planned before the first is collected."""
+
+    rewritten: Rewritten | None = None
+
+    @abstractmethod
+    def plan(self, launch: Launch) -> Plan | None:
+        """With None, the launch runs as it is."""
+
+    def begin(self, launch: Launch) -> None:
+        """For an isolated launch: the device is idle, and the launch comes next."""
+
+    @abstractmethod
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        """The launch has completed. It is not called for one that failed or never finished."""
+
+    @abstractmethod
+    def report(self) -> KernelReport:
+        """What has been found so far. The caller fills in the device, the tool's name and the count of launches."""
+
+
+class Tool(ABC):
+    summary: ClassVar[str]  # one line for --help and the Analyze Application dialog
+    settings: ClassVar[dict[str, str]] = {}  # what --set takes: the name, and its meaning and default
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        """Quick and without side effects, since it is also how settings are checked: raises GpulaneError.
+
+        `folder` is the tool's own, for what `save` will need.
+        """
+        self.profile = profile
+        self.folder = folder
+
+    @abstractmethod
+    def inspect(self, kernel: Kernel) -> Inspection:
+        """Called at the first launch that the filters take. Raises CannotInspect."""
+
+    def close(self) -> None:
+        """Recording has ended."""
+
+    def save(self, scene: Scene) -> None:
+        """Adds tracks and attachments from `folder`, on a new instance in another process, after the commands."""

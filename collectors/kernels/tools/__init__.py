@@ -1,0 +1,28 @@
+"""The tools by name. Each is imported only when it is asked for."""
+
+from pkgutil import resolve_name
+
+from collectors.kernels.base import Tool
+from trace_store.errors import GpulaneError
+
+TOOLS = {
+    "hotspots": "collectors.kernels.tools.hotspots:Hotspots",
+    "workgroups": "collectors.kernels.tools.workgroups:WorkGroups",
+    "memory": "collectors.kernels.tools.memory:Memory",
+    "cache": "collectors.kernels.tools.cache:Cache",
+    "races": "collectors.kernels.tools.races:Races",
+    "routine": "collectors.kernels.tools.routine:Routine",
+    "capture": "collectors.replay.capture:Capture",
+}
+# These serve other commands.
+_INTERNAL = {
+    "trace": "collectors.kernels.tools.trace:Trace",
+    "events": "collectors.events.tool:EventCounter",
+}
+
+
+def tool_named(name: str) -> type[Tool]:
+    if name not in (known := TOOLS | _INTERNAL):
+        raise GpulaneError(f"there is no tool {name!r}; there are: {', '.join(TOOLS)}")
+    tool: type[Tool] = resolve_name(known[name])
+    return tool

@@ -1,0 +1,137 @@
+"""What an explanation is made of. Times are nanoseconds on the trace's axis; docs/explain.md says how they are found."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from trace_store.model import NO_TRACK, Array
+
+Bound = Literal["host", "kernels", "transfers", "launches", "builds"]
+
+
+class Cause(IntEnum):
+    """What a stretch of the critical path is spent on."""
+
+    HOST = 0
+    KERNELS = 1
+    TRANSFERS = 2
+    LAUNCHES = 3
+    BUILDS = 4
+    SETUP = 5  # starting and closing the program and the driver
+    UNRECORDED = 6
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+    @property
+    def label(self) -> str:
+        return _LABELS[self]
+
+
+_LABELS = ["Host code", "Kernels", "Transfers", "Launch overhead", "Builds", "Start and exit", "Not recorded"]
+
+# A stretch of the critical path, or one in which a device was idle. `row` is the slice that it lies in, or -1.
+SEGMENT = np.dtype([("start", "<i8"), ("end", "<i8"), ("row", "<i8"), ("track", "<i4"), ("cause", "u1")], align=True)
+
+
+class Example(msgspec.Struct, kw_only=True, frozen=True):
+    """A range to zoom to, and the slice in it to select, if `row` is not -1."""
+
+    start_ns: int
+    end_ns: int
+    track: int = NO_TRACK
+    row: int = -1
+
+
+class Part(msgspec.Struct, kw_only=True):
+    """One kernel's, transfer's or call's time on the critical path."""
+
+    name: str
+    time_ns: int
+
+
+class Share(msgspec.Struct, kw_only=True):
+    cause: str  # Cause.key
+    label: str
+    time_ns: int
+    share: float  # from 0 to 1
+    parts: list[Part] = []  # the largest few
+
+
+class Figure(msgspec.Struct, kw_only=True):
+    name: str
+    value: float
+    unit: str = ""  # as trace_store.units.format_value takes it
+
+
+class Finding(msgspec.Struct, kw_only=True):
+    code: str  # docs/explain.md lists them
+    title: str
+    evidence: str  # a sentence or two, with the numbers
+    next_step: str
+    saving_ns: int  # modelled; 0 where a fix would not shorten the run, or it cannot be said
+    subject: str = ""  # the kernel, transfer or call that it is about
+    count: int = 0
+    figures: list[Figure] = []
+    example: Example
+
+
+class IdleCause(msgspec.Struct, kw_only=True):
+    cause: str  # Cause.key
+    label: str
+    time_ns: int
+    gaps: int
+    longest: Example
+
+
+class DeviceIdle(msgspec.Struct, kw_only=True):
+    name: str
+    track: int
+    busy_ns: int
+    idle_ns: int
+    causes: list[IdleCause]  # the largest first; they add up to idle_ns
+
+
+class Rank(msgspec.Struct, kw_only=True):
+    rank: str
+    host: str
+    track: int  # its process
+    bound_by: Bound
+    work_ns: int  # how long its devices were busy for it
+    split: list[Share]
+
+
+class Explanation(msgspec.Struct, kw_only=True):
+    """What `gpulane explain --json` prints."""
+
+    bound_by: Bound
+    headline: str  # the verdict, as a sentence
+    start_ns: int
+    end_ns: int
+    split: list[Share]  # the largest first; they add up to end_ns - start_ns
+    findings: list[Finding]  # the largest saving first
+    devices: list[DeviceIdle] = []
+    ranks: list[Rank] = []  # only where there are several
+    caveats: list[str] = []  # what could not be judged, and what distorts the times
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    explanation: Explanation
+    path: Array  # SEGMENT rows in time order, which tile the range
+    gaps: Array  # SEGMENT rows, device after device, each in time order; `track` is the device, `row` what ran next
+
+
+class Prediction(msgspec.Struct, kw_only=True):
+    """Modelled: the range's length if some commands were faster."""
+
+    speedups: dict[str, float]
+    commands: int  # how many they apply to
+    wall_ns: int
+    predicted_ns: int
+    saving_ns: int
+    bound_by: Bound  # afterwards

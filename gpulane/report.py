@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
 import msgspec
-from rich.cells import cell_len, set_cell_size
 
+from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.analysis.metrics import METRICS, Reading, energy, kernel_metrics
 from trace_store.analysis.statistics import RangeStatistics, range_statistics
 from trace_store.analysis.statistics_table import COLUMNS, PERCENTILES, Table
@@ -13,7 +13,6 @@ from trace_store.csv_text import write_csv
 from trace_store.data import TraceData
 from trace_store.units import format_duration, format_value
 
-_NAME_WIDTH = 48
 _BRIEF = {"name", "count", "untimed", "total_ns", "share", "mean_ns", "min_ns", "max_ns", "gpu_ns", "queue_ns"}
 _BRIEF |= {"bytes", "bytes_per_s", "busy_ns", "usage", "hotspot", "overlap_ns"}
 _ONLY_IF_ANY = {"untimed", "gpu_ns", "queue_ns", "bytes", "bytes_per_s", "hotspot"}
@@ -40,7 +39,7 @@ def print_statistics(data: TraceData, statistics: RangeStatistics, file: TextIO,
             lines += _metric_lines(_metrics_by_kernel(data, statistics, top), brief)
     if used := energy(data, statistics.start_ns, statistics.end_ns):
         names = [printable(reading.name) for reading in used]
-        lines += ["", "Energy", *_lines([_aligned(names, is_text=True), _aligned([*map(_reading_text, used)])])]
+        lines += ["", "Energy", *side_by_side([aligned(names, is_text=True), aligned([*map(_reading_text, used)])])]
     if not tables:
         lines += ["", "No events in this range." if len(data.start) else "The trace has no timed events."]
     elif not brief and not statistics.exact:
@@ -110,21 +109,12 @@ def _metric_lines(kernels: list[tuple[str, list[Reading]]], brief: bool) -> list
     every = [reading for _, readings in kernels for reading in readings]
     minor = {metric.name for metric in METRICS.values()} - _BRIEF_METRICS
     shown = [reading for reading in every if not (brief and reading.name in minor)]
-    columns = [_aligned(["Name", *(_elided(printable(name)) for name, _ in kernels)], is_text=True)]
+    columns = [aligned(["Name", *(elided(printable(name)) for name, _ in kernels)], is_text=True)]
     for metric in list(dict.fromkeys(reading.name for reading in shown))[: _BRIEF_COLUMNS if brief else None]:
         cells = (next((reading for reading in readings if reading.name == metric), None) for _, readings in kernels)
-        columns.append(_aligned([printable(metric), *map(_reading_text, cells)]))
+        columns.append(aligned([printable(metric), *map(_reading_text, cells)]))
     title = "Means during kernels" + " (~ marks estimates)" * any(reading.estimate for reading in shown)
-    return ["", title, *_lines(columns)] if shown else []
-
-
-def _aligned(cells: list[str], is_text: bool = False) -> list[str]:
-    width = max(map(cell_len, cells))
-    return [set_cell_size(cell, width) if is_text else cell.rjust(width) for cell in cells]
-
-
-def _lines(columns: list[list[str]]) -> Iterator[str]:
-    return ("  " + "  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    return ["", title, *side_by_side(columns)] if shown else []
 
 
 def _table_lines(table: Table, top: int | None, brief: bool, exact: bool) -> Iterator[str]:
@@ -143,8 +133,8 @@ def _table_lines(table: Table, top: int | None, brief: bool, exact: bool) -> Ite
         if (table.key, column.key) == ("devices", "name"):
             cells[1:] = _indented(cells[1:], table.cells("kind", rows))
         is_text = column.unit == "text"
-        shown.append(_aligned([_elided(printable(cell)) for cell in cells] if is_text else cells, is_text))
-    yield from _lines(shown)
+        shown.append(aligned([elided(printable(cell)) for cell in cells] if is_text else cells, is_text))
+    yield from side_by_side(shown)
     if top is not None and len(table) > top:
         yield f"  … and {len(table) - top:,} more"
 
@@ -155,14 +145,3 @@ def _indented(paths: list[str], kinds: list[str]) -> Iterator[str]:
     for path, kind in zip(paths, kinds, strict=True):
         device = path if kind == "device" else device
         yield path if device in (None, path) else "  " + path.removeprefix(f"{device} / ")
-
-
-def printable(text: str) -> str:
-    """Control characters in a trace's text must not steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
-def _elided(text: str) -> str:
-    """Drops the middle, since long names and track paths often differ only at the end."""
-    half = _NAME_WIDTH // 2
-    return text if len(text) <= _NAME_WIDTH else f"{text[: half - 1]}…{text[-half:]}"

@@ -37,6 +37,7 @@ def stats(
     """Sum up device usage, frames, kernels, transfers, API calls, tasks, GPU metrics and energy."""
     from collectors.loading import load
     from gpulane import report
+    from gpulane.text_tables import printable
     from trace_store.analysis.statistics import range_statistics
     from trace_store.units import format_duration
 
@@ -55,6 +56,6 @@ def stats(
         report.print_csv(data, found, sys.stdout, top or None)
         for diagnostic in data.manifest.diagnostics:
             if diagnostic.severity == "warning":
-                say(report.printable(diagnostic.message))
+                say(printable(diagnostic.message))
     else:
         report.print_statistics(data, found, sys.stdout, _TEXT_ROWS if top is None else top or None, brief=not wide)

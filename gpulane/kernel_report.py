@@ -1,0 +1,113 @@
+"""What the tools found inside kernels, for the terminal."""
+
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from gpulane.text_tables import aligned, elided, printable, side_by_side
+from trace_store.analysis.kernel_findings import Findings, format_measure, identity_text, title_of
+from trace_store.data import TraceData
+from trace_store.kernel_reports import KernelReport, Line, reports_of
+from trace_store.units import counted
+
+TOP_LINES = 6
+_WIDTH, _SOURCE_WIDTH, _PLACE_WIDTH = 118, 64, 28
+_BRIEF_COLUMNS, _BRIEF_REASON_LINES = 4, 6
+
+
+def show_reports(data: TraceData, file: TextIO | None = None) -> None:
+    print_reports(reports_of(data), file or sys.stdout, TOP_LINES, brief=True)
+
+
+def print_reports(reports: Sequence[KernelReport], file: TextIO, top: int | None, brief: bool) -> None:
+    """With `top` of each kernel's lines and faults. Notes that all kernels share are given once, at the end."""
+    inspected = [report for report in reports if not report.reason]
+    mentions = Counter(note for report in inspected for note in dict.fromkeys(report.notes))
+    shared = [note for note, count in mentions.items() if count == len(inspected) > 1]
+    lines = [line for report in reports for line in ("", *_kernel_lines(Findings(report), shared, top, brief))]
+    if shared:
+        lines += ["", "For each of these kernels", *(line for note in shared for line in _paragraph("Note", note))]
+    if lines:
+        print("\n".join(lines), file=file)
+
+
+def _kernel_lines(findings: Findings, shared_notes: list[str], top: int | None, brief: bool) -> Iterator[str]:
+    report = findings.report
+    yield printable(f"{report.identity.name}  ({identity_text(report.identity)})")
+    launches = f"{report.launches:,} launch{'es' * (report.launches != 1)}"
+    if report.reason:
+        told = report.reason.splitlines()
+        kept = told[: _BRIEF_REASON_LINES if brief else None]
+        yield from _paragraph("Ran as it is", kept[0])
+        yield from (f"    {printable(line.expandtabs())}" for line in kept[1:])
+        yield from _more(len(told) - len(kept), "line", "    ")
+    if report.launches or not report.reason:
+        yield printable(f"  {report.tool or 'A tool'} saw {launches}" + f" on {report.device}" * bool(report.device))
+    yield from _fault_lines(findings, top)
+    yield from _hot_lines(findings, top, brief)
+    if totals := [f"{title_of(measure)} {format_measure(measure, value)}" for measure, value in findings.totals]:
+        yield from _listed("Totals", totals)
+    if mix := [f"{kind} {share:.1%}" for kind, _, share in findings.operation_mix]:
+        yield from _listed("Operations", mix)
+    for note in report.notes:
+        if note not in shared_notes:
+            yield from _paragraph("Note", note)
+
+
+def _fault_lines(findings: Findings, top: int | None) -> Iterator[str]:
+    faults = findings.report.faults
+    for fault in faults[:top]:
+        yield from _paragraph(f"Fault ({fault.kind})", fault.message + f" ({fault.count:,}×)" * (fault.count > 1))
+        yield from (
+            f"    {printable(findings.where(place))}  {_source(findings.text(place))}" for place in fault.places
+        )
+    yield from _more(len(faults) - len(faults[:top]), "fault")
+
+
+def _hot_lines(findings: Findings, top: int | None, brief: bool) -> Iterator[str]:
+    ran = [line for line in findings.ranking if any(line.values.values())]
+    if not (shown := ran[:top]):
+        return
+    places = (elided(printable(findings.where(line.place)), _PLACE_WIDTH) for line in shown)
+    columns = [aligned(["Hottest lines", *places], is_text=True)]
+    if findings.share(shown[0]) is not None:
+        columns.append(aligned(["Share", *(f"{findings.share(line):.1%}" for line in shown)]))
+    measures = [measure for measure in findings.columns if any(line.values.get(measure.key) for line in shown)]
+    for measure in measures[: _BRIEF_COLUMNS if brief else None]:
+        cells = (format_measure(measure, line.values.get(measure.key)) for line in shown)
+        columns.append(aligned([*map(printable, (title_of(measure), *cells))]))
+    columns.append(["Source", *(_source(findings.text(line.place)) + _remark(line) for line in shown)])
+    yield from side_by_side(columns)
+    yield from _more(len(ran) - len(shown), "line")
+
+
+def _remark(line: Line) -> str:
+    return f"  ← {printable(line.note)}" if line.note else ""
+
+
+def _source(text: str) -> str:
+    return printable(text if len(text) <= _SOURCE_WIDTH else text[: _SOURCE_WIDTH - 1] + "…")
+
+
+def _more(count: int, noun: str, indent: str = "  ") -> list[str]:
+    return [f"{indent}… and {counted(count, f'more {noun}')}"] if count else []
+
+
+def _paragraph(label: str, text: str) -> list[str]:
+    whole = printable(f"{label}: {' '.join(text.splitlines())}")
+    return textwrap.wrap(
+        whole, _WIDTH, initial_indent="  ", subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
+
+
+def _listed(label: str, items: list[str]) -> Iterator[str]:
+    """Lines break only between items."""
+    line = f"  {label}: "
+    for number, item in enumerate(map(printable, items)):
+        if number and len(line) + len(item) > _WIDTH:
+            yield line.rstrip()
+            line = "    "
+        line += f"{item}; "
+    yield line.removesuffix("; ")

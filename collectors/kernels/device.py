@@ -1,0 +1,162 @@
+"""Runs a function against the program's device in another process, where a crash or a hang costs nothing."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
+
+from collectors.drivers import _registered
+from collectors.kernels.base import CannotInspect, DeviceName, Kernel
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+TIME_LIMIT_S = 60.0
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def name_of(device: "cl.Device") -> DeviceName:
+    import pyopencl as cl
+
+    address = ""
+    if "cl_khr_pci_bus_info" in device.extensions:
+        bus = device.pci_bus_info_khr
+        address = f"{bus.pci_domain:04x}:{bus.pci_bus:02x}:{bus.pci_device:02x}.{bus.pci_function:x}"
+    return DeviceName(
+        platform=device.platform.name.strip(),
+        name=device.name.strip(),
+        driver_version=device.driver_version.strip(),
+        is_cpu=bool(device.type & cl.device_type.CPU),
+        compute_units=device.max_compute_units,
+        pci_address=address,
+    )
+
+
+def find_device(wanted: DeviceName) -> "cl.Device":
+    """Among those that pyopencl sees in this process."""
+    import pyopencl as cl
+
+    found = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            if platform.name.strip() == wanted.platform.strip():
+                with suppress(cl.Error):
+                    found += [device for device in platform.get_devices() if device.name.strip() == wanted.name.strip()]
+    if not found:
+        raise CannotInspect(f"the device {wanted.name} of {wanted.platform} cannot be reached from another process")
+
+    def likeness(device: "cl.Device") -> tuple[bool, bool]:
+        name = name_of(device)
+        return name.driver_version == wanted.driver_version.strip(), name.pci_address == wanted.pci_address
+
+    return max(found, key=likeness)
+
+
+class DeviceProcess:
+    """Starts at the first call, and again after a crash. Use it in a `with`."""
+
+    def __init__(self, kernel: Kernel, time_limit_s: float = TIME_LIMIT_S) -> None:
+        self._kernel = kernel
+        self._time_limit_s = time_limit_s
+        self._running: tuple[subprocess.Popen[bytes], Connection, tempfile.TemporaryDirectory[str]] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def call(self, function: Callable[Concatenate["cl.Device", _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """`function` is one that pickle can name. Any failure, its own exceptions included, is a CannotInspect."""
+        process, connection, _ = self._running = self._running or self._start()
+        try:
+            connection.send((self._kernel.device, function, args, kwargs))
+            if not connection.poll(self._time_limit_s):
+                self.close()
+                raise CannotInspect(f"the driver did not answer within {self._time_limit_s:g} s")
+            problem, result = connection.recv()
+        except (EOFError, OSError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            self.close()
+            status = process.returncode or 0
+            how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"quit with status {status}"
+            raise CannotInspect(f"the driver {how} in a trial outside the program") from None
+        if problem:
+            raise CannotInspect(problem)
+        answer: _T = result
+        return answer
+
+    def close(self) -> None:
+        if self._running:
+            (process, connection, folder), self._running = self._running, None
+            connection.close()
+            process.kill()
+            with suppress(subprocess.TimeoutExpired):  # a call into the kernel can outlast SIGKILL
+                process.wait(5)
+            folder.cleanup()
+
+    def _start(self) -> tuple["subprocess.Popen[bytes]", Connection, "tempfile.TemporaryDirectory[str]"]:
+        folder = tempfile.TemporaryDirectory(prefix="gpulane-", ignore_cleanup_errors=True)
+        environment = {
+            name: value
+            for name, value in (self._kernel.environment or os.environ).items()
+            if not name.startswith(("PYTHON", "OPENCL_LAYERS"))  # the program may be another Python
+        }
+        environment |= {
+            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "PYOPENCL_NO_CACHE": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "TMPDIR": folder.name,
+        }
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), folder.name],
+                env=environment,
+                cwd=self._kernel.folder if os.access(self._kernel.folder, os.X_OK) else None,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl+C is for the program
+            )
+        return process, Connection(ours.detach()), folder
+
+
+def on_device(
+    kernel: Kernel, function: Callable[Concatenate["cl.Device", _P], _T], *args: _P.args, **kwargs: _P.kwargs
+) -> _T:
+    """One call in a process of its own."""
+    with DeviceProcess(kernel) as process:
+        return process.call(function, *args, **kwargs)
+
+
+def _serve(connection: Connection, folder: Path) -> None:
+    # pyopencl's loader does not read every variable that the program's may have.
+    libraries = dict.fromkeys(driver.library for driver in _registered() if driver.library)
+    for number, library in enumerate(libraries):
+        (folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
+    os.environ.pop("OCL_ICD_FILENAMES", None)
+    os.environ["OCL_ICD_VENDORS"] = f"{folder}/"
+    with suppress(EOFError):
+        while request := connection.recv_bytes():
+            try:
+                device, function, args, kwargs = pickle.loads(request)
+                connection.send(("", function(find_device(device), *args, **kwargs)))
+            except Exception as error:
+                connection.send((str(error) or type(error).__name__, None))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])), Path(sys.argv[2]))

@@ -1,0 +1,42 @@
+"""Rewrites one kernel so that it calls analysis routines written in OpenCL C.
+
+    found = instrument(kernel, Routine(text))    # raises CannotInspect; tables.py describes the result
+    inspection.rewritten = found.rewritten
+
+The device's own compiler builds the routine. It may start with either or both of
+
+    GPULANE_STATE(uint seen; ulong last[GPULANE_SITES + 1];)    // c->state.seen: each work-item's own, zeroed
+    GPULANE_SHARED(uint sum;)                                   // c->shared->sum: __local, not zeroed
+
+(the second first, if both), and has `c->scratch`, a `__global uchar *`. It defines any of these hooks, outside #if:
+
+    void gpulane_entry(gpulane_context *c)
+    void gpulane_exit(gpulane_context *c)                       // every way out of the kernel
+    void gpulane_block(gpulane_context *c, uint block)
+    void gpulane_line(gpulane_context *c, uint line)            // before the line's first statement
+    void gpulane_access(gpulane_context *c, uint site, ulong address, uint bytes, uint access, uint space)
+    void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint access)
+    void gpulane_copy(gpulane_context *c, uint site, ulong address, uint bytes, ulong count, ulong stride,
+                      uint access, uint space)
+    void gpulane_barrier(gpulane_context *c, uint barrier, uint flags)      // just before the work-item waits
+    void gpulane_object(gpulane_context *c, uint object, ulong address, ulong bytes, uint space)
+
+- `access` is GPULANE_READ, _WRITE or _ATOMIC, and `space` GPULANE_PRIVATE, _GLOBAL, _LOCAL or _CONSTANT. Addresses in
+  different spaces may coincide. The hook comes before the access.
+- `texel` is the coordinate rounded down, and scaled to texels if the sampler is a constant with normalized coordinates.
+- Every work-item of the group reports an async copy, as a read and then a write of `count` elements of `bytes` each,
+  `stride` elements apart.
+- Objects are the kernel's pointer parameters (with 0 bytes) and the program's __constant and __global variables, all
+  just after entry, and then each __local, __constant or private array or __local variable after its declaration.
+- GPULANE_BLOCKS, _LINES, _SITES, _BARRIERS and _OBJECTS are the lengths of the tables, which may be 0.
+  `gpulane_local_id()`, `gpulane_local_size()` and `gpulane_group_id()` are linear over the dimensions.
+"""
+
+from collectors.kernels.base import CannotInspect, Kernel
+from collectors.kernels.rewrite.tables import ACCESSES, SPACES, BasicBlock, Instrumented, Object, Routine, Site
+
+__all__ = ["ACCESSES", "SPACES", "BasicBlock", "Instrumented", "Object", "Routine", "Site", "instrument"]
+
+
+def instrument(kernel: Kernel, routine: Routine) -> Instrumented:
+    raise CannotInspect("the rewriter is not there yet")

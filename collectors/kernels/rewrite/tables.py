@@ -1,0 +1,62 @@
+"""What goes into a rewrite, and what comes out. The numbers that hooks get are indexes into these lists."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+from collectors.kernels.base import Rewritten
+from trace_store.kernel_reports import Place, SourceFile
+
+# In OpenCL C, GPULANE_READ and so on are the indexes into these.
+Access = Literal["read", "write", "atomic"]
+Space = Literal["private", "global", "local", "constant", "generic", "image"]
+ACCESSES: tuple[Access, ...] = get_args(Access)
+SPACES: tuple[Space, ...] = get_args(Space)
+
+
+class Routine(msgspec.Struct, frozen=True):
+    text: str
+    path: str = "routine.cl"  # what the compiler's messages call it
+    lines: tuple[tuple[str, int], ...] = ()  # for gpulane_line: (file, line); an empty file is the kernel's own
+    spaces: tuple[Space, ...] = ("global", "local", "constant")  # that gpulane_access and gpulane_object see
+
+
+class BasicBlock(msgspec.Struct, kw_only=True):
+    function: str
+    places: list[Place]
+
+
+class Site(msgspec.Struct, kw_only=True):
+    """One access in the source. `a[i] += x` and `a[i]++` are two: a read, then a write."""
+
+    function: str
+    place: Place
+    text: str  # the expression, after preprocessing
+    access: Access
+    space: Space
+    bytes: int  # of one access; for a copy, of one element; for an image, of the value that the kernel has
+    form: Literal["plain", "image", "copy"] = "plain"  # which hook reports it
+    object: int = -1  # the Object that it goes through, where the source shows that
+
+
+class Object(msgspec.Struct, kw_only=True):
+    name: str
+    place: Place
+    space: Space
+    argument: int = -1  # the index, if it is a parameter of the kernel
+    bytes: int = 0  # 0 for a parameter: the launch's arguments have it
+
+
+class Instrumented(msgspec.Struct, kw_only=True):
+    source: str
+    options: str
+    files: list[SourceFile]
+    blocks: list[BasicBlock]
+    sites: list[Site]
+    objects: list[Object]
+    barriers: list[Place]
+    lines: list[Place]  # those of Routine.lines on which this kernel starts a statement
+
+    @property
+    def rewritten(self) -> Rewritten:
+        return Rewritten(self.source, self.options)

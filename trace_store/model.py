@@ -101,6 +101,10 @@ class Field(msgspec.Struct, array_like=True):
     type: Literal["int", "count", "hex", "bytes", "float", "bool", "text", "enum", "flags", "size3", "arguments"]
     symbols: str = ""
 
+    @property
+    def words(self) -> int:
+        return 3 if self.type == "size3" else 1
+
 
 class Manifest(msgspec.Struct, kw_only=True):
     format: str = "gpulane"

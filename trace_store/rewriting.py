@@ -1,0 +1,122 @@
+"""Adds a whole trace to a writer, a block at a time: to join it with others, or to save it with more attached."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+import msgspec
+import numpy as np
+
+from trace_store.data import TraceData
+from trace_store.model import COMMAND, MARKER, NO_TIME, NO_TRACK, SAMPLE, SLICE, Array, Category, Ints, rows
+from trace_store.writer import TraceWriter
+
+_BLOCK = 1 << 17
+_LAYOUT_BITS = 0xFFFFFFFF
+
+
+def copy_trace(data: TraceData, writer: TraceWriter, keeps: Callable[[str], bool] = lambda name: True) -> None:
+    """Into an empty writer, with the attachments whose names `keeps` takes."""
+    copy_timeline(data, writer)
+    writer.manifest.info |= data.manifest.info
+    writer.manifest.diagnostics += data.manifest.diagnostics
+    writer.manifest.unrecorded += data.manifest.unrecorded
+    for name, table in data.attachments().items():
+        if keeps(name):
+            writer.attach(name, table)
+
+
+def copy_timeline(data: TraceData, writer: TraceWriter, shift_ns: int = 0) -> range:
+    """Tracks, events and their details. Returns the new tracks."""
+    first_track = len(writer.manifest.tracks)
+    for track in data.tracks:
+        parent = track.parent if track.parent == NO_TRACK else track.parent + first_track
+        writer.track(msgspec.structs.replace(track, parent=parent, info=dict(track.info)))
+    names = np.array([*map(writer.name, data.names.all, map(Category, data.categories.tolist()))])
+    first_word = _copy_details(data, writer)
+
+    def details(offsets: Array) -> Ints:
+        return _moved(offsets, first_word, unless=0)
+
+    for lane, block in _blocks(data, data.lane_first):
+        columns = {"track": first_track + data.lane_track[lane], "name": names[data.name[block]]}
+        columns |= {"detail": details(data.detail[block])}
+        columns |= {"start": data.start[block] + shift_ns, "end": data.end(block) + shift_ns}
+        if is_command := block.start < data.command_count:
+            columns |= {"queued": data.queued[block] + shift_ns, "submit": data.submit[block] + shift_ns}
+            columns |= {"call": _moved(data.call[block], shift_ns, unless=NO_TIME), "bytes": data.bytes[block]}
+            columns |= {"call_track": _moved(data.call_track[block], first_track, unless=NO_TRACK)}
+            columns |= {"status": data.status[block]}
+        writer.add(rows(COMMAND if is_command else SLICE, **columns))
+    for number, block in _blocks(data, data.counter_first):
+        start = data.counter_start[block] + shift_ns
+        writer.add(rows(SAMPLE, track=first_track + number, start=start, value=data.counter_value[block]))
+    for number, block in _blocks(data, data.marker_first):
+        columns = {"name": names[data.marker_name[block]], "detail": details(data.marker_detail[block])}
+        writer.add(rows(MARKER, track=first_track + number, start=data.marker_start[block] + shift_ns, **columns))
+    for _, block in _blocks(data, np.array([0, len(data.flows)])):
+        flows = data.flows[block].copy()
+        flows["name"] = names[flows["name"]]
+        for end in ("from", "to"):
+            flows[f"{end}_ns"] += shift_ns
+            flows[f"{end}_track"] += first_track
+        writer.add(flows)
+    if data.tracks or data.end_ns > data.start_ns:
+        writer.cover(data.start_ns + shift_ns, data.end_ns + shift_ns)
+    return range(first_track, len(writer.manifest.tracks))
+
+
+def _moved(values: Array, by: int, unless: int) -> Ints:
+    moved: Ints = np.where(values == unless, unless, values.astype(np.int64) + by)
+    return moved
+
+
+def _blocks(data: TraceData, firsts: Array) -> Iterator[tuple[int, slice]]:
+    """Each group's number and rows, in pieces."""
+    for group in np.flatnonzero(np.diff(firsts)).tolist():
+        first, stop = firsts[group : group + 2].tolist()
+        for start in range(first, stop, _BLOCK):
+            yield group, slice(start, min(start + _BLOCK, stop))
+            if stop - first > _BLOCK:
+                data.release_pages()
+
+
+def _copy_details(data: TraceData, writer: TraceWriter) -> int:
+    """Entries name their layout and their texts by number, and those numbers move. Returns where the heap went."""
+    words, layouts = data.details.words, data.manifest.layouts
+    for name, symbols in data.manifest.symbols.items():
+        writer.manifest.symbols[name] = writer.manifest.symbols.get(name, {}) | symbols
+    new_layouts = np.array([0, *map(writer.details.layout, layouts[1:])])
+    first_text = len(writer.texts)
+    writer.texts += data.details.texts.all
+    text_words = _text_words(data)
+
+    # The heap can have gaps, so entries are found from the events that use them.
+    is_entry = np.zeros(len(words), bool)
+    for offsets in (data.detail, data.marker_detail):
+        for _, block in _blocks(data, np.array([0, len(offsets)])):
+            is_entry[offsets[block]] = True
+    first_word, first = writer.details.size, 0
+    while first < len(words):
+        entries = np.flatnonzero(is_entry[first : first + _BLOCK])
+        reach = int((entries + 1 + ((words[first + entries] >> 32) + 7) // 8).max(initial=_BLOCK))
+        heap = words[first : first + reach].copy()
+        own = heap[entries] & _LAYOUT_BITS
+        for places in text_words[own].T:
+            at = (entries + places)[places > 0]
+            known = (heap[at] > 0) & (heap[at] < len(data.details.texts))
+            heap[at] = np.where(known, heap[at] + first_text, 0)
+        heap[entries] += new_layouts[own] - own
+        writer.details.add_words(heap)
+        data.release_pages()
+        first += reach
+    return first_word
+
+
+def _text_words(data: TraceData) -> Ints:
+    """For each layout, the words of its entries that are numbers of texts, padded with 0."""
+    found = []
+    for fields in data.manifest.layouts:
+        places = accumulate((field.words for field in fields), initial=1)
+        found.append([at for at, field in zip(places, fields, strict=False) if field.type in ("text", "arguments")])
+    width = max(map(len, found))
+    return np.array([own + [0] * (width - len(own)) for own in found], np.int64)

@@ -21,6 +21,7 @@ from trace_store.units import format_bytes
 JSON_LAYOUT = 0
 VIDEO_RESULTS = "video results"
 _HEADER = struct.Struct("<II")
+_JSON = msgspec.json.Decoder(float_hook=float)  # without the hook, 1e999 is an error rather than infinity
 
 
 def _width(field: Field) -> int:
@@ -88,7 +89,7 @@ class Details:
             return {}
         layout, payload = self.payload(offset)
         if layout == JSON_LAYOUT:
-            decoded = msgspec.json.decode(payload)
+            decoded = _JSON.decode(payload)
             return decoded if isinstance(decoded, dict) else {"value": decoded}
         words = np.frombuffer(payload, np.int64).tolist()
         values = {}

@@ -54,6 +54,7 @@ class Theme(msgspec.Struct, frozen=True, eq=False):
     chrome: dict[str, str]
     kernels: list[str]
     tasks: list[str]
+    causes: dict[str, str]
     events: dict[str, str]
 
     def __hash__(self) -> int:

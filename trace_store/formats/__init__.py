@@ -11,6 +11,7 @@ from trace_store.formats import ftrace, metric_csv, tabular
 from trace_store.formats.chrome import reader as chrome_json
 from trace_store.formats.chrome.exporter import write_json, write_json_gz
 from trace_store.formats.source import Progress, Source
+from trace_store.formats.ti import aet, dsptop
 from trace_store.output import check_output, new_file
 from trace_store.writer import TraceWriter
 
@@ -27,6 +28,8 @@ _READERS = [
     _Reader("Chrome trace JSON in UTF-8", chrome_json.recognises, chrome_json.read),
     _Reader("oneprof or unitrace metric CSV", metric_csv.recognises, metric_csv.read),
     _Reader("ftrace text", ftrace.recognises, ftrace.read),
+    _Reader("TI's aetdata.txt", aet.recognises, aet.read),
+    _Reader("a dsptop log", dsptop.recognises, dsptop.read),
 ]
 
 
@@ -82,11 +85,11 @@ def export(
     progress: Progress = lambda _: None,
     table: tabular.Table | None = None,
 ) -> None:
-    """CSV and Parquet hold one table, by default the slices. If `progress` raises, nothing is left behind."""
+    """CSV and Parquet hold one table, by default the main one. If `progress` raises, nothing is left behind."""
     suffix = check_export(path, overwrite, table)
     with new_file(path, overwrite) as temporary:
         if suffix in _TABLE_WRITERS:
-            _TABLE_WRITERS[suffix](tabular.blocks(data, table or "slices", progress), temporary)
+            _TABLE_WRITERS[suffix](tabular.blocks(data, table or tabular.main_table(data), progress), temporary)
         else:
             _TRACE_WRITERS[suffix](data, temporary, progress)
     progress(1.0)

@@ -1,6 +1,7 @@
 """One table of a trace as CSV or Parquet. Rows come track after track, as the trace keeps them."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
@@ -9,13 +10,15 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from trace_store import csv_text
+from trace_store.analysis.events import checked_events
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.formats.scan import BLOCK_ROWS, Scan, details_as_json
 from trace_store.formats.source import Progress
+from trace_store.hardware_events import Catalogue, events_of
 from trace_store.model import NO_TIME, Array, Category, FlowKind
 
-Table = Literal["slices", "counters", "markers", "flows"]
+Table = Literal["slices", "counters", "markers", "flows", "events"]
 _ROW_GROUP_BLOCKS = (1 << 17) // BLOCK_ROWS
 
 
@@ -86,6 +89,26 @@ class _Tables:
             "to_ns": flows["to_ns"],
         }
 
+    def events(self, rows: slice) -> _Block:
+        catalogue, counts = self._events[0], self._events[1][rows]
+
+        def described(field: str) -> _Labels:
+            return _Labels([getattr(kind, field) for kind in catalogue.events], counts["event"])
+
+        return {
+            "kernel": _Labels(catalogue.kernels, counts["kernel"]),
+            "launch": counts["launch"].astype(np.int64),
+            "event": described("name"),
+            "core": counts["core"].astype(np.int64),
+            "value": np.ma.masked_array(counts["value"].copy(), np.isnan(counts["value"])),
+            **{field: described(field) for field in ("unit", "group", "basis", "source")},
+            "threshold": np.array([kind.threshold for kind in catalogue.events], np.int64)[counts["event"]],
+        }
+
+    @cached_property
+    def _events(self) -> tuple[Catalogue, Array]:
+        return checked_events(self._data)
+
     def _details(self, offsets: Array) -> list[str | None]:
         return [text.decode() or None for text in details_as_json(self._data, offsets)]
 
@@ -94,10 +117,27 @@ def _owners(first: Array, rows: slice) -> Array:
     return np.searchsorted(first, np.arange(rows.start, rows.stop), side="right") - 1
 
 
+def sizes(data: TraceData) -> dict[Table, int]:
+    return {
+        "slices": len(data.start),
+        "counters": len(data.counter_start),
+        "markers": len(data.marker_start),
+        "flows": len(data.flows),
+        "events": len(events_of(data)[1]),
+    }
+
+
+def main_table(data: TraceData) -> Table:
+    return "events" if sizes(data)["events"] and not len(data.start) else "slices"
+
+
+def event_columns(data: TraceData) -> _Block:
+    return _Tables(data).events(slice(None))
+
+
 def blocks(data: TraceData, table: Table, progress: Progress) -> Iterator[_Block]:
     """The first block has no rows, so that an empty table has columns too."""
-    column = {"slices": data.start, "counters": data.counter_start, "markers": data.marker_start, "flows": data.flows}
-    count = len(column[table])
+    count = sizes(data)[table]
     block: Callable[[slice], _Block] = getattr(_Tables(data), table)
     return map(block, chain([slice(0, 0)], Scan(data, count, progress).blocks(0, count)))
 

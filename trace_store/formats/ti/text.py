@@ -1,0 +1,34 @@
+"""A source as numbered lines of text."""
+
+import io
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from trace_store.formats.source import Source
+
+LONGEST_LINE = 4096
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, source: Source) -> None:
+        self._source, self._rest = source, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._rest or self._source.read(1 << 16)
+        size = min(len(buffer), len(data))
+        buffer[:size], self._rest = data[:size], data[size:]
+        return size
+
+
+def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """Stripped, and without the blank ones."""
+    with io.TextIOWrapper(io.BufferedReader(_Stream(source)), "utf-8-sig", "replace") as text:
+        for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
+            if len(line) > LONGEST_LINE:
+                raise source.refusal(f"is damaged: line {number:,} is longer than {LONGEST_LINE:,} characters")
+            if line := line.strip():
+                yield number, line

@@ -115,6 +115,7 @@ class Actions(dict[str, QAction]):
         window = self._window
         self._start("&File")
         self._add("&Open…", "Ctrl+O", "open", window.ask_for_traces)
+        self._on_trace("Co&mpare with Baseline…", "", "", lambda _: window.ask_for_baseline())
         exports = self._menu.addMenu(icon("export"), "&Export")
         for suffix, text in _EXPORTS.items():
             self._on_trace(text, "", "", partial(window.ask_where_to_export, suffix), exports)
@@ -218,7 +219,9 @@ class Actions(dict[str, QAction]):
         self._start("&Window")
         self._on_trace("&Timeline", "Ctrl+0", "", lambda timeline: timeline.setFocus())
         for index, title in enumerate(window.docks):
-            self._add(title, f"Ctrl+{index + 1}" if index < 9 else f"Alt+{index - 8}", "", partial(window.focus_pane, title))
+            self._add(
+                title, f"Ctrl+{index + 1}" if index < 9 else f"Alt+{index - 8}", "", partial(window.focus_pane, title)
+            )
         self._menu.addSeparator()
         self._add("&Hide or Show Panes", "Ctrl+J", "", window.toggle_panes)
         self._add("&Reset Panes", "", "", window.arrange_panes)

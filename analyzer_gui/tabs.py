@@ -25,6 +25,7 @@ from trace_store.errors import GpulaneError
 
 class Tabs(QTabWidget):
     opened = Signal(Timeline)
+    changed = Signal()  # a trace was opened or closed
 
     def __init__(self, remember: bool) -> None:
         super().__init__(documentMode=True, movable=True, tabBarAutoHide=True)
@@ -37,6 +38,9 @@ class Tabs(QTabWidget):
     def timeline(self) -> Timeline | None:
         page = self.currentWidget()
         return page if isinstance(page, Timeline) else None
+
+    def documents(self) -> list[Document]:
+        return [page.document for page in self._paths if isinstance(page, Timeline)]
 
     def open(self, path: Path) -> None:
         path = path.absolute()
@@ -58,6 +62,7 @@ class Tabs(QTabWidget):
         in_background = 0 <= index < self.count() and index != self.currentIndex()
         self._add(timeline, path, index, not in_background)
         self.opened.emit(timeline)
+        self.changed.emit()
         return timeline
 
     def export(self, document: Document, output: Path) -> None:
@@ -75,6 +80,7 @@ class Tabs(QTabWidget):
             self._save(page.document)
         del self._paths[page]
         self.removeTab(self.indexOf(page))
+        self.changed.emit()
         page.deleteLater()
         # Widgets and their slots form cycles, which would keep gigabytes mapped until Python next looks for them.
         page.destroyed.connect(lambda: QTimer.singleShot(0, gc.collect))

@@ -13,6 +13,7 @@ from analyzer_gui.document import Document
 from analyzer_gui.keys import KeysDialog
 from analyzer_gui.pages import WelcomePage
 from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.compare import ComparePane
 from analyzer_gui.panes.details import DetailsPane
 from analyzer_gui.panes.events import EventsPane
 from analyzer_gui.panes.hardware_events.pane import HardwareEventsPane
@@ -32,7 +33,7 @@ from trace_store.errors import GpulaneError
 _TITLE = "gpulane Platform Analyzer"
 _GROUPS = (
     ("Traces", "Legend"),
-    ("Statistics", "Summary", "Events", "Source", "Hardware Events", "Diagnostics"),
+    ("Statistics", "Summary", "Events", "Source", "Hardware Events", "Compare", "Diagnostics"),
     ("Details", "Bookmarks"),
 )
 _LEGEND_LETTERS, _DETAILS_SHARE = 33, 0.24  # the widths of the outer groups
@@ -61,7 +62,8 @@ class Window(QMainWindow):
         self.details, self.bookmarks = DetailsPane(), BookmarksPane()
         self.panes: list[Pane] = [self.traces, self.legend, self.statistics, self.events, self.diagnostics]
         self.summary, self.source, self.hardware_events = SummaryPane(), SourcePane(), HardwareEventsPane()
-        self.panes += [self.details, self.bookmarks, self.summary, self.source, self.hardware_events]
+        self.compare = ComparePane(self.tabs.documents)
+        self.panes += [self.details, self.bookmarks, self.summary, self.source, self.hardware_events, self.compare]
         self.docks = {pane.title: self._dock(pane) for pane in self.panes}
         self.setDockOptions(self.dockOptions() | self.DockOption.GroupedDragging | self.DockOption.AllowNestedDocks)
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
@@ -74,6 +76,8 @@ class Window(QMainWindow):
         self.tabs.currentChanged.connect(self._follow_current)
         self.tabs.opened.connect(self._adopt)
         self.welcome.button.clicked.connect(self.ask_for_traces)
+        self.compare.baseline_wanted.connect(self.ask_for_baseline)
+        self.tabs.changed.connect(self.compare.invalidate)
         self.traces.trace_chosen.connect(self.open)
         self.legend.name_chosen.connect(lambda name: self.search.look_for(name, "exact"))
         self.search.left.connect(self.commands["Timeline"].trigger)
@@ -89,6 +93,16 @@ class Window(QMainWindow):
 
     def ask_for_traces(self) -> None:
         dialogs.ask_files(self, self.document.path.parent if self.document else Path(), self.open)
+
+    def ask_for_baseline(self) -> None:
+        def open_behind(path: Path) -> None:
+            shown = self.tabs.currentWidget()
+            self.open(path)
+            self.tabs.setCurrentWidget(shown)
+            self.compare.choose_baseline(path)
+            self.focus_pane("Compare")
+
+        dialogs.ask_files(self, self.document.path.parent if self.document else Path(), open_behind)
 
     def ask_where_to_export(self, suffix: str, timeline: Timeline) -> None:
         document = timeline.document

@@ -33,3 +33,9 @@ def load(path: Path) -> TraceData:
     with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
         convert(path, Path(folder, "trace.gpulane"))
         return TraceData.open(Path(folder, "trace.gpulane"))
+
+
+def load_runs(path: Path) -> list[TraceData]:
+    """One trace, or those in a folder of repeated runs."""
+    runs = sorted(path.glob("*.gpulane")) if path.is_dir() else []
+    return [*map(load, runs or [path])]

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from collectors.launch import program_name
+from collectors.origin import rank_in
 from collectors.spool import spool_of
 from trace_store.errors import GpulaneError
 
@@ -18,6 +19,7 @@ from trace_store.errors import GpulaneError
 def unused_name(folder: Path, command: list[str], taken: frozenset[Path] = frozenset()) -> Path:
     # The process id keeps apart recordings that begin together, as under one hotkey or mpirun.
     stem = f"{program_name(command) if command else 'machine'}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
+    stem += "" if (rank := rank_in(os.environ)) is None else f"-rank{rank}"
     names = (folder / f"{stem}{f'-{number}' if number > 1 else ''}.gpulane" for number in count(1))
     return next(name for name in names if not (name in taken or name.exists() or spool_of(name).exists()))
 

@@ -12,7 +12,13 @@ from trace_store.errors import GpulaneError
 def record(
     command: Annotated[list[str], Argument(metavar="APP", help="The program and its arguments.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The trace. Default: APP-DATE-TIME-PID.gpulane.")
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The trace; {rank}, {host} and {pid} are filled in. Default: APP-DATE-TIME-PID.gpulane.",
+        ),
     ] = None,
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
     delay: Annotated[
@@ -38,6 +44,7 @@ def record(
     """Record a program from its start. Exits with the program's status."""
     from collectors.launch import starting_environment
     from collectors.live.protocol import Launch
+    from collectors.origin import named_for_rank
     from collectors.profile import Trigger
     from collectors.recorder import DEFAULT_SIZE_LIMIT, NEVER, Request
     from collectors.saving import unused_name
@@ -47,7 +54,7 @@ def record(
     chosen = options.Collecting(profile, stacks, api, frame_delimiter, metric, metric_period, packets).profile()
     if chosen.tracing.startup and math.isfinite(chosen.tracing.duration):
         duration = duration or round(chosen.tracing.duration * 1e9)
-    output = output or unused_name(Path(), command)
+    output = named_for_rank(output) if output else unused_name(Path(), command)
     if output.name.lower().endswith((".json", ".json.gz", ".csv", ".parquet")):
         raise GpulaneError(f"record writes a .gpulane file; `gpulane convert` makes {output} from that")
     if output.exists() and (program := shutil.which(command[0])) and output.samefile(program):

@@ -1,0 +1,127 @@
+"""The shown trace against a baseline, which is another open trace."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QPushButton
+
+from analyzer_gui import markup
+from analyzer_gui.background import Background
+from analyzer_gui.document import Document
+from analyzer_gui.panes.base import Caption, Explained, Pane, muted_label, tool_button
+from analyzer_gui.panes.table import Table, TableColumn
+from analyzer_gui.state.colours import SWATCH
+from analyzer_gui.state.view import Event
+from trace_store.analysis.comparison import Change, compare, section_of
+from trace_store.analysis.comparison_table import CHANGE_COLUMNS, headline
+from trace_store.analysis.statistics import range_statistics
+from trace_store.analysis.statistics_table import SECTIONS
+from trace_store.model import Ints
+
+_WIDEST = {"verdict": "▲ too few  ", "change": "+188.8%", "noise": "> 100% "}
+_SIGNS = {"slower": "▲ ", "faster": "▼ "}
+
+
+class ComparePane(Pane):
+    title = "Compare"
+    without_trace = "Open two traces to see what changed between them."
+    baseline_wanted = Signal()
+
+    def __init__(self, open_documents: Callable[[], list[Document]]) -> None:
+        super().__init__()
+        self._open_documents = open_documents
+        self._changes: list[Change] = []
+        self._names: dict[tuple[str | None, str], int] = {}
+        self._baseline_path: Path | None = None
+        self._work = Background(self)
+        self._work.ready.connect(self.invalidate)
+        self.baselines, self.browse = QComboBox(), QPushButton("Open…")
+        self.baselines.setAccessibleName("Baseline")
+        self.baselines.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.baselines.setMinimumContentsLength(14)
+        self.per_event, self.caption = QCheckBox("Per event"), Caption()
+        self.per_event.setToolTip("Judge each event's time, whatever their number")
+        self.table = Table("Changes", lambda: self.document.output_path("changes") if self.document else Path())
+        self.table.open_action.setText("Go to Longest")
+        self.rows = Explained(self.table)
+
+        top = QHBoxLayout()
+        top.setContentsMargins(8, 2, 4, 2)
+        top.setSpacing(8)
+        for widget in (muted_label("Baseline"), self.baselines, self.browse, self.per_event):
+            top.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
+        top.addWidget(self.caption, 1)
+        top.addWidget(tool_button(self.table.copy_action))
+        top.addWidget(tool_button(self.table.export_action))
+        self.box.addLayout(top)
+        self.box.addWidget(self.rows, 1)
+        self.setFocusProxy(self.table)
+        self.browse.clicked.connect(self.baseline_wanted)
+        self.baselines.activated.connect(lambda: self.choose_baseline(Path(self.baselines.currentData())))
+        self.per_event.toggled.connect(self.invalidate)
+        self.table.opened.connect(lambda row: self.with_document(partial(self._go_to_longest, row)))
+
+    def choose_baseline(self, path: Path) -> None:
+        self._baseline_path = path.absolute()
+        self.invalidate()
+
+    def forget(self) -> None:
+        self._work.forget()
+        self._changes = []
+        self.table.fill([], 0)
+
+    def refresh(self, document: Document) -> None:
+        others = [other for other in self._open_documents() if other is not document]
+        baseline = next((other for other in others if other.path == self._baseline_path), others[0] if others else None)
+        with QSignalBlocker(self.baselines):
+            self.baselines.clear()
+            for other in others:
+                self.baselines.addItem(markup.readable(other.path.name), str(other.path))
+            self.baselines.setCurrentIndex(others.index(baseline) if baseline else -1)
+        self.baselines.setEnabled(bool(others))
+        self.caption.setText("")
+        if baseline is None:
+            self.forget()
+            self.rows.explain("Open an earlier trace as the baseline, to see what got slower or faster since.")
+            return
+        per_event = self.per_event.isChecked()
+        found = self._work.result((baseline, per_event), partial(compare, [baseline.data], [document.data], per_event))
+        self.rows.explain("Comparing…" if found is None else "" if found.changes else " ".join(found.notes))
+        if found is not None and found.changes is not self._changes:
+            self._fill(document, found.changes)
+        if found is not None:
+            self.caption.setText(" ".join([headline(found), *found.notes]))
+
+    def _fill(self, document: Document, changes: list[Change]) -> None:
+        self._changes, data = changes, document.data
+        self._names = {(section_of(data, name), text): name for name, text in enumerate(data.names.all)}
+
+        def read(key: str, rows: Ints) -> list[Any]:
+            return [getattr(changes[row], key) for row in rows.tolist()]
+
+        columns = [
+            TableColumn(
+                own.key,
+                own.title,
+                partial(read, own.key),
+                (lambda verdict: _SIGNS.get(verdict, "") + verdict) if own.key == "verdict" else own.format,
+                "" if own.key == "name" else _WIDEST.get(own.key, "888.8 ms"),
+                own.meaning,
+                is_text=own.format is str,
+            )
+            for own in CHANGE_COLUMNS
+        ]
+        kinds = TableColumn("section", "Kind", partial(read, "section"), lambda key: SECTIONS[key].title, "Transfers  ")
+        columns.insert(1, kinds._replace(is_text=True))
+        names = [self._names.get((change.section, change.name)) for change in changes]
+        swatches = [SWATCH["unknown"] if name is None else document.view.swatches[name] for name in names]
+        self.table.fill(columns, len(changes), np.array(swatches))
+
+    def _go_to_longest(self, row: int, document: Document) -> None:
+        name = self._names.get((self._changes[row].section, self._changes[row].name))
+        if name is not None and (longest := range_statistics(document.data).longest(name)) is not None:
+            document.go_to(Event("slice", longest), zoom=True)

@@ -1,0 +1,78 @@
+"""gpulane compare"""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Exit, Option
+
+from gpulane.messages import say
+from trace_store.errors import GpulaneError
+
+if TYPE_CHECKING:
+    from trace_store.analysis.comparison import Comparison
+
+_REGRESSION_STATUS = 3  # 1 is gpulane's own failure, and 2 a mistake in the options
+_UNMOVED_ROWS = 8
+
+
+def _percent(text: str) -> float:
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise BadParameter(f"{text!r} is not a percentage like 5 or 2.5%")
+    return value
+
+
+def compare(
+    before: Annotated[Path, Argument(metavar="A", help="The baseline: a trace, or a folder of repeated runs.")],
+    after: Annotated[Path, Argument(metavar="B", help="The new run, likewise.")],
+    fail_above: Annotated[
+        float | None,
+        Option(parser=_percent, metavar="PERCENT", help="Exit with 3 if anything is slower by this and beyond noise."),
+    ] = None,
+    per_event: Annotated[bool, Option("--per-event", help="Judge each event's time, whatever their number.")] = False,
+    every: Annotated[bool, Option("--all", help="List everything that did not change, too.")] = False,
+    json: Annotated[bool, Option("--json", help="Print one JSON object, with times in nanoseconds.")] = False,
+) -> None:
+    """Show what changed between two traces, for each kernel, transfer and call, and whether it exceeds the noise."""
+    import msgspec
+
+    from collectors.loading import load_runs
+    from gpulane.text_tables import printable
+    from trace_store.analysis import comparison
+    from trace_store.analysis.comparison_table import format_change
+
+    found = comparison.compare(load_runs(before), load_runs(after), per_event)
+    print(msgspec.json.format(msgspec.json.encode(found)).decode() if json else "\n".join(_lines(found, every)))
+    if fail_above is None:
+        return
+    if all(change.noise is None for change in found.changes):
+        raise GpulaneError("the traces have nothing in common that can be judged, so the check proves nothing")
+    for slower in (regressions := found.regressions(fail_above / 100)):
+        say(f"regression above {fail_above:g}%: {printable(slower.name)} {format_change(slower.change)}")
+    raise Exit(_REGRESSION_STATUS if regressions else 0)
+
+
+def _lines(comparison: "Comparison", every: bool) -> Iterator[str]:
+    from gpulane.text_tables import aligned, elided, printable, side_by_side
+    from trace_store.analysis.comparison_table import CHANGE_COLUMNS, headline
+    from trace_store.analysis.statistics_table import SECTIONS
+
+    yield headline(comparison)
+    yield from map(printable, comparison.notes)
+    for section, group in groupby(comparison.changes, key=lambda change: change.section):
+        changes = list(group)
+        shown = changes if every else changes[: max(_UNMOVED_ROWS, sum(change.has_moved for change in changes))]
+        yield from ("", SECTIONS[section].title)
+        columns = []
+        for column in CHANGE_COLUMNS:
+            cells = [elided(printable(column.format(getattr(change, column.key)))) for change in shown]
+            columns.append(aligned([column.title, *cells], is_text=column.format is str))
+        yield from side_by_side(columns)
+        if len(shown) < len(changes):
+            yield f"  … and {len(changes) - len(shown):,} more that did not change; --all lists them"

@@ -1,0 +1,40 @@
+"""gpulane merge"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from gpulane.messages import say
+from trace_store.errors import GpulaneError
+
+
+def merge(
+    files: Annotated[list[Path], Argument(metavar="FILE...", help="Traces in any format that gpulane reads.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The joined .gpulane trace.")],
+    force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
+    align: Annotated[
+        Literal["clocks", "starts", "none"],
+        Option(help="By when they really ran, by their starts (for separate runs), or by their own timestamps."),
+    ] = "clocks",
+) -> None:
+    """Join the traces of many processes and machines on one time axis."""
+    from collectors.loading import load
+    from gpulane.text_tables import printable
+    from trace_store import formats, merging
+
+    if formats.check_export(output, force) != ".gpulane":
+        raise GpulaneError(f"merge writes a .gpulane file; `gpulane convert` makes {output} from that")
+    distinct = list({file.resolve(): file for file in files}.values())
+    if output.exists() and any(file.exists() and output.samefile(file) for file in distinct):
+        raise GpulaneError(f"{output} is one of the inputs; name another file")
+    if len(distinct) < 2:
+        raise GpulaneError("name at least two different traces")
+    by_name = len({file.name for file in distinct}) == len(distinct)
+    parts = [
+        merging.Part(printable(file.name if by_name else str(file)).removesuffix(".gpulane"), load(file))
+        for file in distinct
+    ]
+    for line in merging.merge(parts, output, force, align):
+        say(line)
+    say(f"saved {output}")

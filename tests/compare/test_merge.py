@@ -1,0 +1,108 @@
+import os
+import subprocess
+
+import msgspec
+import pytest
+
+import gpulane
+from collectors.loading import load
+from tests import opencl
+from tests.compare.runs import write_run
+from tests.formats.contents import everything
+from tests.gui.driver import write_pipeline
+from tests.support import GPULANE, run_gpulane
+from trace_store.data import TraceData
+from trace_store.merging import Part, merge
+from trace_store.origin import Origin
+from trace_store.rewriting import copy_trace
+from trace_store.writer import TraceWriter
+
+WALL = 1_800_000_000 * 10**9
+FIXTURE = opencl.PROGRAMS.parents[1] / "fixtures" / "h100_metrics.gpulane"
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+MPIRUN = ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", "2"]
+
+
+def test_a_copy_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("trace_store.rewriting._BLOCK", 7)
+    for path in (FIXTURE, write_pipeline(tmp_path / "pipeline.gpulane")):
+        data = TraceData.open(path)
+        with TraceWriter(tmp_path) as writer:
+            copy_trace(data, writer)
+            writer.save(tmp_path / "copy.gpulane", overwrite=True)
+        assert everything(TraceData.open(tmp_path / "copy.gpulane")) == everything(data)
+
+
+def test_every_part_keeps_its_events_and_details(tmp_path, samples):
+    paths = [FIXTURE, samples / "chrome/clintercept_h100.json", write_pipeline(tmp_path / "pipeline.gpulane"), FIXTURE]
+    merge([Part(f"p{index}", load(path)) for index, path in enumerate(paths)], tmp_path / "all.gpulane", align="starts")
+    joined = gpulane.open(tmp_path / "all.gpulane")
+
+    def listed(trace, table, prefix=""):
+        table = table[table.track.str.startswith(prefix)]
+        return sorted(
+            (row.track.removeprefix(prefix), row.name, row.start_ns - trace.start_ns, repr(trace.details(row.Index)))
+            for row in table.itertuples()
+        )
+
+    for index, own in enumerate(map(gpulane.open, paths)):
+        assert listed(joined, joined.slices(), f"p{index} / ") == listed(own, own.slices())
+    for table in ("flows", "counters", "markers", "commands"):
+        assert len(getattr(joined, table)()) == sum(len(getattr(gpulane.open(path), table)()) for path in paths)
+
+
+def machine(boot, uptime, error):
+    """Its axis reads `uptime` when the wall clock reads WALL."""
+    return Origin(host=boot, boot=boot, first=(uptime, WALL), last=(uptime + 10**9, WALL + 10**9), wall_error_ns=error)
+
+
+def test_clocks_of_other_machines(tmp_path):
+    here, there = machine("here", 10**9, 2000), machine("there", 77 * 10**9, 3000)
+    stepped = msgspec.structs.replace(here, first=(10**9, WALL + 999), last=(10**9, WALL + 999))
+    runs = {
+        "a": (10**9, here),
+        "same": (10**9 + 10**6, stepped),
+        "far": (77 * 10**9 + 5 * 10**6, there),
+        "adrift": (3 * 10**9 + 7 * 10**6, machine("adrift", 3 * 10**9, None)),
+        "imported": (WALL + 9 * 10**6, None),
+        "unknown": (123, None),
+    }
+    parts = [Part(name, write_run(tmp_path / name, {name: [1000]}, *run)) for name, run in runs.items()]
+    told = merge(parts, tmp_path / "all.gpulane")
+    joined = gpulane.open(tmp_path / "all.gpulane")
+    starts = {row.name: (row.start_ns - 10**9) // 10**6 for row in joined.commands().itertuples()}
+    assert starts == {"a": 0, "same": 1, "far": 5, "adrift": 7, "imported": 9, "unknown": 0}
+    assert "exactly" in told[1] and "±5.00 µs" in told[2] and all("unknown" in line for line in told[3:])
+    assert "3 parts" in opencl.warnings_of(joined)["merge-clocks"]
+
+
+def test_refusals_lose_nothing(tmp_path):
+    for name in "ab":
+        write_run(tmp_path / f"{name}.gpulane", {"k": [5]})
+    kept = (tmp_path / "b.gpulane").read_bytes()
+    for arguments, cause in (
+        ("a.gpulane b.gpulane -o b.gpulane --force", "one of the inputs"),
+        ("a.gpulane ./a.gpulane -o c.gpulane", "two different"),
+        ("a.gpulane none.gpulane -o c.gpulane", "does not exist"),
+        ("a.gpulane b.gpulane -o c.json", "convert"),
+    ):
+        finished = run_gpulane("merge", *arguments.split(), cwd=tmp_path)
+        assert finished.returncode == 1 and cause in finished.stderr
+    assert "not started by mpirun" in run_gpulane("record", "-o", "{rank}.gpulane", "true", cwd=tmp_path).stderr
+    assert len([*tmp_path.iterdir()]) == 2 and (tmp_path / "b.gpulane").read_bytes() == kept
+
+
+@pytest.mark.parametrize("recorder_outside", [False, True])
+def test_mpi_ranks(tmp_path, work, recorder_outside):
+    opencl.need("mpirun")
+    program, environment = work
+    if recorder_outside:
+        opencl.record(tmp_path / "all.gpulane", *MPIRUN, program, 8000, env=environment | AS_ROOT)
+    else:
+        command = [*MPIRUN, GPULANE, "record", "-o", "r{rank}.gpulane", "--", program, "8000"]
+        subprocess.run(command, env=os.environ | environment | AS_ROOT, cwd=tmp_path, check=True)
+        told = run_gpulane("merge", "r1.gpulane", "r0.gpulane", "-o", "all.gpulane", cwd=tmp_path).stderr
+        assert "r0: the reference" in told and "r1: the same clock, exactly" in told
+    data = TraceData.open(tmp_path / "all.gpulane")
+    assert sorted(track.info["Rank"] for track in data.tracks if "Rank" in track.info) == ["0", "1"]
+    assert len(gpulane.open(tmp_path / "all.gpulane").commands().query("name == 'add'")) == 120

@@ -1,0 +1,25 @@
+from tests.compare.runs import write_run
+from tests.gui.driver import cells
+
+
+def test_compare_with_a_baseline(start, tmp_path, qtbot):
+    write_run(tmp_path / "old.gpulane", {"<b>blur</b>": [10**6] * 40, "sum": [10**6] * 40, "copy": [10**5]})
+    write_run(tmp_path / "new.gpulane", {"<b>blur</b>": [12 * 10**5] * 39 + [9 * 10**6], "sum": [10**6] * 40})
+    ui = start(tmp_path / "new.gpulane")
+    pane = ui.window.compare
+    ui.choose("Compare")
+    assert "Open an earlier trace" in pane.rows.reason.text()
+
+    ui.choose("Compare with Baseline")
+    ui.answer(tmp_path / "old.gpulane")
+    qtbot.waitUntil(lambda: pane.table.rows.rowCount() == 3)
+    assert ui.document.path.name == "new.gpulane" and pane.baselines.currentText() == "old.gpulane"
+    assert cells(pane.table, "name") == ["<b>blur</b>", "copy", "sum"]
+    assert cells(pane.table, "verdict") == ["▲ slower", "gone", "same"]
+    assert cells(pane.table, "change") == ["+20.0%", "–", "+0.0%"]
+
+    pane.table.choose(0)
+    pane.table.open_action.trigger()
+    assert ui.document.data.duration(ui.view.selected_slice) == 9 * 10**6
+    ui.window.tabs.close_page(ui.window.tabs.widget(1))
+    assert "Open an earlier trace" in pane.rows.reason.text()

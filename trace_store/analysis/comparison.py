@@ -1,0 +1,235 @@
+"""What changed between two runs, and whether that exceeds the noise. docs/compare.md has the method."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from trace_store.analysis.statistics import range_statistics
+from trace_store.analysis.statistics_table import SECTIONS
+from trace_store.arrays import grouped
+from trace_store.data import TraceData
+from trace_store.kernel_reports import LAUNCH, LAUNCHES
+from trace_store.model import DELAY, Array, Category
+
+Verdict = Literal["slower", "faster", "same", "too few", "new", "gone"]
+_BLOCK = 1 << 20
+_MOST_SAMPLED = 4096  # events of one name
+_MOST_STRETCHES, _LEAST_STRETCHES = 8, 3
+_QUANTILES = (np.arange(64) + 0.5) / 64
+_SPREADS = 2.5  # the noise, in robust standard deviations of the stretches' ratios
+_SAMPLE = np.dtype([("name", "<i8"), ("start", "<i8"), ("took", "<i8")])
+
+
+class _Floor(NamedTuple):
+    """Runs differ by this much for reasons that hold for a whole run, which no single run can show."""
+
+    ratio: float
+    event_ns: int
+    wall_share: float
+
+
+_FLOORS = {
+    "kernels": _Floor(0.04, 2000, 0),
+    "transfers": _Floor(0.15, 5000, 0.005),
+    "graphics": _Floor(0.10, 5000, 0.005),
+    "calls": _Floor(0.30, 1000, 0.02),
+    "tasks": _Floor(0.15, 1000, 0.02),
+}
+
+
+class Change(msgspec.Struct, kw_only=True):
+    """Counts and totals are as measured; with several runs on a side, their medians."""
+
+    section: str
+    name: str
+    count_before: int
+    count_after: int
+    total_before_ns: int
+    total_after_ns: int
+    change: float | None = None  # 0.1 is a tenth slower
+    noise: float | None = None
+    verdict: Verdict
+
+    @property
+    def has_moved(self) -> bool:
+        return self.verdict not in ("same", "too few")
+
+    @property
+    def weight_ns(self) -> float:
+        if not self.has_moved or self.change is None:
+            return max(self.total_before_ns, self.total_after_ns)
+        return abs(self.change) * self.total_before_ns
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    basis: Literal["total", "per event"]
+    wall_before_ns: int
+    wall_after_ns: int
+    changes: list[Change]  # by section; in each, those beyond the noise first, then by the time at stake
+    notes: list[str]
+
+    def regressions(self, above: float) -> list[Change]:
+        return [found for found in self.changes if found.verdict == "slower" and (found.change or 0) > above]
+
+
+class _Series(NamedTuple):
+    """One name in one run."""
+
+    events: int
+    total_ns: int
+    took: Array  # a sample of the durations, in time order
+
+
+_ABSENT = _Series(0, 0, np.empty(0))
+
+
+def compare(before: Sequence[TraceData], after: Sequence[TraceData], per_event: bool = False) -> Comparison:
+    """Each side is one run, or repeated runs of one program."""
+    # How many events a capture holds depends on its length, not on the program.
+    per_event = per_event or any(map(_is_excerpt, [*before, *after]))
+    walls = [int(np.median([data.end_ns - data.start_ns for data in side])) for side in (before, after)]
+    sides = [[_series_by_name(data) for data in side] for side in (before, after)]
+    changes = [
+        _judge(*key, *([run.get(key, _ABSENT) for run in side] for side in sides), per_event=per_event, wall=walls[0])
+        for key in dict.fromkeys(key for side in sides for run in side for key in run)
+    ]
+    order = list(_FLOORS)
+    changes.sort(key=lambda own: (order.index(own.section), not own.has_moved, -own.weight_ns))
+    return Comparison(
+        basis="per event" if per_event else "total",
+        wall_before_ns=walls[0],
+        wall_after_ns=walls[1],
+        changes=changes,
+        notes=list(_notes(before, after, changes)),
+    )
+
+
+def section_of(data: TraceData, name: int) -> str | None:
+    return next((key for key in _FLOORS if Category(data.categories[name]) in SECTIONS[key].categories), None)
+
+
+def _is_excerpt(data: TraceData) -> bool:
+    info = data.manifest.info
+    return "Trigger" in info or DELAY in info or ("Command" in info and "Exit status" not in info)
+
+
+def _series_by_name(data: TraceData) -> dict[tuple[str, str], _Series]:
+    statistics = range_statistics(data)
+    counts, totals = np.zeros((2, len(data.names)), np.int64)
+    sections = {}
+    for key in _FLOORS:
+        table = statistics.tables[key]
+        counts[table.ids], totals[table.ids] = table.values("count"), table.values("total_ns").clip(0)
+        sections |= dict.fromkeys(table.ids.tolist(), key)
+    # One name can stand for several kinds of transfer, which are compared as one.
+    found: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for name, key in sections.items():
+        found[key, data.names.all[name]].append(name)
+    samples = dict(_sampled(data, counts))
+
+    def series(names: list[int]) -> _Series:
+        took = np.concatenate([samples.get(name, np.empty(0, np.int64)) for name in names])
+        return _Series(int(counts[names].sum()), int(totals[names].sum()), took)
+
+    return {key: series(names) for key, names in found.items()}
+
+
+def _sampled(data: TraceData, counts: Array) -> Iterator[tuple[int, Array]]:
+    """At random, since every n-th event could be the same step of a loop each time."""
+    chances = (np.minimum(1, _MOST_SAMPLED / np.maximum(counts, 1)) * (counts > 0)).astype(np.float32)
+    random, blocks = np.random.default_rng(0), [np.empty(0, _SAMPLE)]
+    for first in range(0, len(data.name), _BLOCK):
+        names = data.name[first : first + _BLOCK]
+        rows = first + np.flatnonzero(random.random(len(names), np.float32) < chances.take(names))
+        commands = rows[rows < data.command_count]
+        rows = np.concatenate([commands[data.status[commands] == 0], rows[len(commands) :]])
+        block = np.empty(len(rows), _SAMPLE)
+        block["name"], block["start"], block["took"] = data.name[rows], data.start[rows], data.duration(rows)
+        blocks.append(block)
+        data.release_pages()
+    table = np.concatenate(blocks)
+    table = table[np.argsort(table["start"], kind="stable")]
+    return ((name, rows["took"]) for name, rows in grouped(table, table["name"]))
+
+
+def _judge(section: str, name: str, before: list[_Series], after: list[_Series], per_event: bool, wall: int) -> Change:
+    counts, totals = (
+        [sorted(run[field] for run in side)[len(side) // 2] for side in (before, after)] for field in (0, 1)
+    )
+    found = Change(
+        section=section,
+        name=name,
+        count_before=counts[0],
+        count_after=counts[1],
+        total_before_ns=totals[0],
+        total_after_ns=totals[1],
+        verdict="too few" if all(counts) or not any(counts) else "gone" if counts[0] else "new",
+    )
+    before, after = ([run for run in side if len(run.took)] for side in (before, after))
+    if found.verdict != "too few" or not before or not after:
+        return found
+
+    # Everything is a logarithm of a ratio to the first run, so that slower and faster weigh alike.
+    stretches = [[_stretch_ratios(before[0].took, run.took) for run in side] for side in (before, after)]
+    levels = [np.array([np.median(ratios) for ratios in side]) for side in stretches]
+    if not per_event:
+        levels = [own + np.log([run.events for run in side]) for own, side in zip(levels, (before, after), strict=True)]
+    change = float(np.median(levels[1]) - np.median(levels[0]))
+    found.change = float(np.expm1(change))
+
+    floor, repeats = _FLOORS[section], min(len(before), len(after))
+    spreads = [_SPREADS * _deviation(ratios) for ratios in stretches[1] if len(ratios) >= _LEAST_STRETCHES]
+    if not spreads and repeats < _LEAST_STRETCHES and section != "kernels":
+        return found
+    # With too few launches for a spread, a kernel must have halved or doubled.
+    within = np.median(spreads) / np.sqrt(repeats) if spreads else np.log(2) * (repeats < _LEAST_STRETCHES)
+    between = (np.ptp(levels[0]) + np.ptp(levels[1])) * min(1, 2 / np.sqrt(max(len(before), len(after))))
+    least_ns = max(floor.event_ns * counts[0], floor.wall_share * wall)
+    noise = float(max(within, between, np.log1p(floor.ratio), np.log1p(least_ns / max(1, totals[0]))))
+    found.noise = float(np.expm1(noise))
+    found.verdict = "same" if abs(change) <= noise else "slower" if change > 0 else "faster"
+    return found
+
+
+def _stretch_ratios(before: Array, after: Array) -> Array:
+    """Cuts both runs into as many stretches of time, and gives how much longer events took in each."""
+    count = min(_MOST_STRETCHES, len(before), len(after))
+    old, new = _quantiles(before, count), _quantiles(after, count)
+    # Launches of one name may differ in size, so like is set against like, and counts by the time that it takes.
+    ratios, weights = np.log(new / old), np.minimum(old, new)
+    order = np.argsort(ratios, axis=1)
+    reached = np.cumsum(np.take_along_axis(weights, order, 1), axis=1)
+    middle = np.take_along_axis(order, (reached < reached[:, -1:] / 2).sum(axis=1, keepdims=True), 1)
+    return np.take_along_axis(ratios, middle, 1).ravel()
+
+
+def _quantiles(took: Array, stretches: int) -> Array:
+    edges = np.arange(stretches + 1) * len(took) // stretches
+    ordered = took[np.lexsort((took, np.repeat(np.arange(stretches), np.diff(edges))))]
+    picked: Array = ordered[edges[:-1, None] + (np.diff(edges)[:, None] * _QUANTILES).astype(np.int64)].clip(1)
+    return picked
+
+
+def _deviation(values: Array) -> float:
+    """The standard deviation of normal values, estimated so that one odd stretch does not decide it."""
+    low, high = np.quantile(values, [0.16, 0.84])
+    return float(high - low) / 2
+
+
+def _notes(before: Sequence[TraceData], after: Sequence[TraceData], changes: list[Change]) -> Iterator[str]:
+    devices = [
+        sorted({track.name for data in side for track in data.tracks if track.role == "device"})
+        for side in (before, after)
+    ]
+    if all(devices) and devices[0] != devices[1]:
+        yield f"The devices differ: {', '.join(devices[0])}, and then {', '.join(devices[1])}."
+    for label, side in (("baseline", before), ("new run", after)):
+        if any(len(data.attached(LAUNCHES, LAUNCH)) for data in side):
+            yield f"The {label} has instrumented launches, which take longer than the program's own."
+        if any(found.code.startswith(("dropped", "limit")) for data in side for found in data.manifest.diagnostics):
+            yield f"The {label} lost events, so its counts and totals are too low."
+    if not any(found.count_before and found.count_after for found in changes):
+        yield "The traces have no kernel, transfer, call or task in common."

@@ -1,0 +1,48 @@
+"""How a comparison's columns read, in the terminal and in the window."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from trace_store.analysis.comparison import Comparison
+from trace_store.units import format_duration
+
+
+class ChangeColumn(NamedTuple):
+    key: str  # a field of Change
+    title: str
+    format: Callable[[Any], str]
+    meaning: str
+
+
+def format_change(change: float | None) -> str:
+    if change is None:
+        return "–"
+    return f"{change + 1:,.1f}×" if change >= 2 else f"{change:+.1%}".replace("-", "−")
+
+
+def _format_noise(noise: float | None) -> str:
+    return "–" if noise is None else "> 100%" if noise > 1 else f"±{noise:.1%}"
+
+
+CHANGE_COLUMNS = [
+    ChangeColumn("name", "Name", str, ""),
+    ChangeColumn("verdict", "Verdict", str, "Slower and faster mean that the change exceeds the noise"),
+    ChangeColumn("change", "Change", format_change, "Of the typical time, which a few outliers do not move"),
+    ChangeColumn("noise", "Noise", _format_noise, "How much repeated runs could differ by; an estimate"),
+    ChangeColumn("total_before_ns", "Before", format_duration, "The baseline's total time"),
+    ChangeColumn("total_after_ns", "After", format_duration, "The new run's total time"),
+    ChangeColumn("count_before", "Count before", "{:,}".format, "Events in the baseline"),
+    ChangeColumn("count_after", "Count after", "{:,}".format, "Events in the new run"),
+]
+
+
+def headline(comparison: Comparison) -> str:
+    before, after = comparison.wall_before_ns, comparison.wall_after_ns
+    verdicts = [found.verdict for found in comparison.changes]
+    moved = [f"{verdicts.count(word):,} {word}" for word in ("slower", "faster", "new", "gone") if word in verdicts]
+    return (
+        f"Wall time {format_duration(before)} → {format_duration(after)} "
+        f"({format_change(after / before - 1 if before else None)}). "
+        + (", ".join(moved) or "No change exceeds the noise")
+        + (". Changes are per event." if comparison.basis == "per event" else ".")
+    )

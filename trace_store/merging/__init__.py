@@ -1,0 +1,145 @@
+"""Joins traces of many processes and machines on one axis."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from trace_store.data import TraceData
+from trace_store.errors import GpulaneError
+from trace_store.hardware_events import Catalogue, EventKind, attach_events, events_of
+from trace_store.kernel_reports import LAUNCH, LAUNCHES, REPORTS, KernelReport, reports_of
+from trace_store.merging.alignment import Align, Placement, place
+from trace_store.model import NO_TRACK, Array, Diagnostic, Track
+from trace_store.origin import HOST, PART, RANK, origin_of
+from trace_store.output import check_output
+from trace_store.rewriting import copy_timeline
+from trace_store.units import counted
+from trace_store.writer import TraceWriter
+
+_CARRIED = (REPORTS, LAUNCHES, "events/", "origin")  # attachments that a merge understands
+_NAMED_PARTS = 3
+
+
+class Part(NamedTuple):
+    name: str
+    data: TraceData
+
+
+def merge(parts: Sequence[Part], output: Path, overwrite: bool = False, align: Align = "clocks") -> list[str]:
+    """Returns a line for each part on how it was placed."""
+    check_output(output, overwrite)
+    parts = sorted(parts, key=_rank)
+    placements = place([part.data for part in parts], align)
+    for part, placement in zip(parts, placements, strict=True):
+        if max(abs(part.data.start_ns + placement.shift_ns), abs(part.data.end_ns + placement.shift_ns)) >= 1 << 62:
+            raise GpulaneError(f"the times of {part.name} do not fit on the axis of the others")
+    told = [f"{part.name}: {placement}" for part, placement in zip(parts, placements, strict=True)]
+    with TraceWriter(output.parent) as writer:
+        _add_timelines(writer, parts, placements)
+        _add_kernel_reports(writer, parts, placements)
+        _add_events(writer, parts)
+        manifest = writer.manifest
+        shared = [item for item in parts[0].data.manifest.info.items() if _in_all(item, parts)]
+        manifest.info = dict(shared) | {f"Part {number}": line for number, line in enumerate(told, 1)}
+        manifest.diagnostics = [*_clock_diagnostics(placements), *_diagnostics(parts, placements)]
+        manifest.unrecorded = _unrecorded(parts, placements)
+        writer.save(output, overwrite)
+    return told
+
+
+def _rank(part: Part) -> int:
+    """A shell lists rank 10 before rank 2."""
+    return min((int(track.info[RANK]) for track in part.data.tracks if RANK in track.info), default=1 << 32)
+
+
+def _in_all(item: tuple[str, str], parts: Sequence[Part]) -> bool:
+    return all(item in part.data.manifest.info.items() for part in parts)
+
+
+def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[Placement]) -> None:
+    numbers: dict[tuple[int, str], int] = {}  # a trace that is itself merged keeps its parts apart
+    for index, (part, placement) in enumerate(zip(parts, placements, strict=True)):
+        origin = origin_of(part.data)
+        host = {HOST: origin.host} if origin else {}
+        name = part.name + f" on {origin.host}" if origin else part.name
+        group = writer.track(Track(name=name, kind="group", order=index, info=host | {"Clock": str(placement)}))
+        for number in copy_timeline(part.data, writer, placement.shift_ns):
+            track = writer.manifest.tracks[number]
+            track.parent = group if track.parent == NO_TRACK else track.parent
+            if track.role in ("process", "device"):
+                own = numbers.setdefault((index, track.info.get(PART, "")), len(numbers))
+                track.info |= host | {PART: str(own)}
+
+
+def _add_kernel_reports(writer: TraceWriter, parts: Sequence[Part], placements: list[Placement]) -> None:
+    reports: list[KernelReport] = []
+    for part, placement in zip(parts, placements, strict=True):
+        launches = part.data.attached(LAUNCHES, LAUNCH).copy()
+        launches["report"] += len(reports)
+        launches["call"] += placement.shift_ns
+        writer.attach(LAUNCHES, launches)
+        reports += [msgspec.structs.replace(own, device=f"{own.device}, {part.name}") for own in reports_of(part.data)]
+    writer.attach_document(REPORTS, reports)
+
+
+def _add_events(writer: TraceWriter, parts: Sequence[Part]) -> None:
+    counted_parts = [(part.name, *found) for part in parts if len((found := events_of(part.data))[1])]
+    merged, kinds = Catalogue(), dict[EventKind, int]()
+
+    def renumbered() -> Iterator[Array]:
+        for name, catalogue, counts in counted_parts:
+            table = counts.copy()
+            table["kernel"] += len(merged.kernels)
+            table["event"] = np.take([kinds.setdefault(kind, len(kinds)) for kind in catalogue.events], table["event"])
+            merged.kernels += [kernel + f" ({name})" * (len(counted_parts) > 1) for kernel in catalogue.kernels]
+            merged.events, merged.passes = list(kinds), max(merged.passes, catalogue.passes)
+            yield table
+
+    if counted_parts:
+        merged.device = ", ".join(dict.fromkeys(catalogue.device for _, catalogue, _ in counted_parts))
+        attach_events(writer, merged, renumbered())
+
+
+def _clock_diagnostics(placements: list[Placement]) -> Iterator[Diagnostic]:
+    if unknown := sum(placement.uncertainty_ns is None for placement in placements):
+        message = f"Nothing bounds the clock error of {counted(unknown, 'part')}, so order across parts may be wrong."
+        remedy = "Record on machines whose clocks NTP or PTP keeps right. Durations within a part are unaffected."
+        yield Diagnostic(code="merge-clocks", message=message, remedy=remedy)
+    elif (worst := max(placements, key=lambda placement: placement.uncertainty_ns or 0)).uncertainty_ns:
+        yield Diagnostic(code="merge-clocks", severity="info", message=f"Parts from other machines were {worst}.")
+
+
+def _diagnostics(parts: Sequence[Part], placements: list[Placement]) -> Iterator[Diagnostic]:
+    """What many parts say is said once."""
+    sayers: dict[bytes, list[str]] = defaultdict(list)
+    for part, placement in zip(parts, placements, strict=True):
+        own = list(part.data.manifest.diagnostics)
+        if left := [name for name in part.data.attachments() if not name.startswith(_CARRIED)]:
+            message = "Captured launches and routines' buffers are not merged."
+            own.append(Diagnostic(code="merge-left-out", message=message, remedy="Use the part.", count=len(left)))
+        for found in own:
+            span = found.span and (found.span[0] + placement.shift_ns, found.span[1] + placement.shift_ns)
+            sayers[msgspec.json.encode(msgspec.structs.replace(found, span=span))].append(part.name)
+    for text, names in sayers.items():
+        found = msgspec.json.decode(text, type=Diagnostic)
+        listed = ", ".join(names[:_NAMED_PARTS]) + f" and {len(names) - _NAMED_PARTS} more" * (
+            len(names) > _NAMED_PARTS
+        )
+        found.message += f" ({'every part' if len(names) == len(parts) else listed})"
+        yield found
+
+
+def _unrecorded(parts: Sequence[Part], placements: list[Placement]) -> list[tuple[int, int]]:
+    """The times that no part recorded."""
+    changes = []
+    for part, placement in zip(parts, placements, strict=True):
+        own = [(part.data.start_ns, 1), (part.data.end_ns, -1)]
+        own += [change for start, end in part.data.manifest.unrecorded for change in ((start, -1), (end, 1))]
+        changes += [(time + placement.shift_ns, step) for time, step in own]
+    times, steps = np.array(sorted(changes)).T
+    idle = np.flatnonzero((np.cumsum(steps)[:-1] == 0) & (np.diff(times) > 0))
+    return list(zip(times[idle].tolist(), times[idle + 1].tolist(), strict=True))

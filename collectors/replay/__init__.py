@@ -1,0 +1,1 @@
+"""Saving launches, and running them again without their program."""

@@ -1,0 +1,240 @@
+"""The tool that saves launches for replay. Its folder has the contents, and a journal of what points into them."""
+
+import hashlib
+import os
+import shutil
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from collectors.kernels.base import Argument, CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.profile import Profile
+from collectors.replay.includes import SOURCE_NAME, included_files
+from collectors.sources.base import Scene
+from trace_store import captured_launches as saved
+from trace_store.captured_launches import CapturedArgument, CapturedLaunch, Content, Image, Program
+from trace_store.errors import GpulaneError
+from trace_store.kernel_reports import KernelReport, SourceFile
+from trace_store.model import Diagnostic
+from trace_store.units import format_bytes
+from trace_store.writer import TraceWriter
+
+SPAN = "span"  # a file that a live session may add: the first and last time of the calls to keep, as JSON
+_CONTENTS, _JOURNAL = "contents", "journal"
+_DEFAULTS = {"size_mib": 4096, "count": 1000}
+_DISK_NEEDS = 3  # times the contents: here, and twice while the trace is being written
+_BLOCK_BYTES = 8 << 20
+_UNSAVABLE = {"svm": "points to shared virtual memory", "other": "is a pipe, a device queue or was never set"}
+
+
+class _Entry(msgspec.Struct, omit_defaults=True):
+    program: Program | None = None
+    launch: CapturedLaunch | None = None
+    omission: tuple[int, str, str] | None = None  # the time of the call, why it was left out, and the remedy
+
+
+class Capture(Tool):
+    summary = "Save launches with their source, arguments and memory, for gpulane replay"
+    settings: ClassVar[dict[str, str]] = {
+        "size_mib": f"the most memory contents to save, in MiB (default {_DEFAULTS['size_mib']})",
+        "count": f"the most launches to save (default {_DEFAULTS['count']})",
+    }
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        self._size_limit, self._count_limit = self._setting("size_mib") << 20, self._setting("count")
+        self._stored: dict[str, Content] = {}
+        self._programs: list[Program] = []
+        self._size = self._count = 0
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        if not (code := os.fsencode(kernel.source) or kernel.binary):
+            raise CannotInspect("the driver gave neither its source nor its binary")
+        try:
+            included = included_files(kernel, code) if kernel.source else {}
+            program = Program(
+                code=self.store(code),
+                is_source=bool(kernel.source),
+                options=kernel.options,
+                folder=os.path.normpath(kernel.folder.absolute()),
+                included={path: self.store(text) for path, text in included.items()},
+                headers={name: self.store(os.fsencode(text)) for name, text in kernel.headers.items()},
+            )
+            if program not in self._programs:
+                self.note(_Entry(program=program))
+                self._programs.append(program)
+        except (OSError, UnicodeEncodeError) as error:
+            raise CannotInspect(f"its program cannot be saved: {error}") from error
+        return _Capturing(self, kernel, self._programs.index(program))
+
+    def refusal(self, launch: Launch) -> tuple[str, str] | None:
+        """Why there is no room for it, and the remedy. Without one, it has taken its place among the launches."""
+        for index, argument in enumerate(launch.arguments):
+            if argument.kind in _UNSAVABLE:
+                return f"argument {index} {_UNSAVABLE[argument.kind]}", ""
+        needed = self._size + 2 * sum(size for *_, size in _regions(launch))
+        if self._count >= self._count_limit:
+            return f"the capture has its {self._count_limit:,} launches", "Raise that with --set count=N."
+        if needed > self._size_limit:
+            remedy = "Raise that with --set size_mib=N, or choose fewer with --filter and --launches."
+            return f"the capture could pass {format_bytes(self._size_limit)}", remedy
+        if shutil.disk_usage(self.folder).free < _DISK_NEEDS * needed - self._size:
+            return "the disk has too little room", "Record to another disk."
+        self._count += 1
+        return None
+
+    def store(self, data: bytes | memoryview) -> Content:
+        if (digest := hashlib.sha256(data).hexdigest()) not in self._stored:
+            with (self.folder / _CONTENTS).open("ab") as file:
+                content = Content(start=file.tell(), size=file.write(data), sha256=digest)
+            self._stored[digest] = content
+            self._size += content.size
+        return self._stored[digest]
+
+    def note(self, entry: _Entry) -> None:
+        with (self.folder / _JOURNAL).open("ab") as journal:
+            journal.write(msgspec.json.encode(entry) + b"\n")
+
+    def save(self, scene: Scene) -> None:
+        first, last = scene.start_ns, scene.end_ns
+        with suppress(FileNotFoundError):
+            first, last = msgspec.json.decode((self.folder / SPAN).read_bytes(), type=tuple[int, int])
+        entries = self._entries()
+        programs = [entry.program for entry in entries if entry.program]
+        launches = [entry.launch for entry in entries if entry.launch and first <= entry.launch.call_ns <= last]
+        omissions = (entry.omission for entry in entries if entry.omission)
+        for (why, remedy), count in Counter(tuple(told) for time, *told in omissions if first <= time <= last).items():
+            message = f"{_launches(count)} could not be captured: {why}."
+            scene.writer.diagnose(Diagnostic(code="not-captured", message=message, remedy=remedy, count=count))
+        if launches:
+            _Packer(self.folder / _CONTENTS, scene.writer).pack(programs, launches)
+
+    def _entries(self) -> list[_Entry]:
+        entries = []
+        with suppress(FileNotFoundError, msgspec.DecodeError), (self.folder / _JOURNAL).open("rb") as journal:
+            for line in journal:  # the last may be cut short
+                entries.append(msgspec.json.decode(line, type=_Entry))
+        return entries
+
+    def _setting(self, name: str) -> int:
+        text = self.profile.kernels.settings.get(name, str(_DEFAULTS[name]))
+        if not (text.isascii() and text.isdigit() and len(text) < 12 and int(text)):
+            raise GpulaneError(f"the capture tool's {name} is a whole number of 1 or more, not {text!r}")
+        return int(text)
+
+
+class _Capturing(Inspection):
+    def __init__(self, tool: Capture, kernel: Kernel, program: int) -> None:
+        self._tool, self._kernel, self._program = tool, kernel, program
+        self._has_been_asked = False
+
+    def plan(self, launch: Launch) -> Plan | None:
+        if self._has_been_asked and not self._tool.profile.kernels.launches:
+            return None
+        self._has_been_asked = True
+        if refusal := self._tool.refusal(launch):
+            self._omit(launch, *refusal)
+            return None
+        # Alone, since a launch on another queue could write to the same memory meanwhile.
+        return Plan(isolate=True, copy_memory=True)
+
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        try:
+            captured = CapturedLaunch(
+                identity=self._kernel.identity,
+                program=self._program,
+                platform=self._kernel.device.platform,
+                device=self._kernel.device.name,
+                number=launch.number,
+                call_ns=launch.call_ns,
+                dimensions=launch.dimensions,  # type: ignore[arg-type]
+                global_size=launch.global_size,
+                local_size=launch.local_size,
+                offset=launch.offset,
+                arguments=[self._argument(one, index, outcome) for index, one in enumerate(launch.arguments)],
+            )
+            self._tool.note(_Entry(launch=captured))
+        except OSError as error:
+            self._omit(launch, f"writing failed: {error.strerror}", "Record to another disk.")
+
+    def report(self) -> KernelReport:
+        source = self._kernel.source
+        if not source:
+            note = "Only its binary is known, so it replays only on a device that loads that."
+            return KernelReport(identity=self._kernel.identity, notes=[note])
+        text = os.fsencode(source).decode(errors="replace")
+        return KernelReport(identity=self._kernel.identity, files=[SourceFile(path=SOURCE_NAME, text=text)])
+
+    def _argument(self, argument: Argument, index: int, outcome: Outcome) -> CapturedArgument:
+        is_memory = argument.kind in ("buffer", "image")
+        return CapturedArgument(
+            kind=argument.kind,  # type: ignore[arg-type]
+            size=argument.size,
+            value=argument.value,
+            memory=argument.memory,
+            offset=argument.offset,
+            image=Image(**argument.image._asdict()) if argument.image else None,
+            before=self._tool.store(outcome.before[index]) if is_memory else None,
+            after=self._tool.store(outcome.after[index]) if is_memory else None,
+        )
+
+    def _omit(self, launch: Launch, why: str, remedy: str) -> None:
+        subject = "" if remedy else f"in {self._kernel.identity.name}, "
+        with suppress(OSError):
+            self._tool.note(_Entry(omission=(launch.call_ns, subject + why, remedy)))
+
+
+class _Packer:
+    """Copies into the trace only the contents that the kept launches need."""
+
+    def __init__(self, source: Path, writer: TraceWriter) -> None:
+        self._source, self._writer = source, writer
+        self._moved: dict[Content, Content] = {}
+        self._size = 0
+
+    def pack(self, programs: list[Program], launches: list[CapturedLaunch]) -> None:
+        launches.sort(key=lambda launch: launch.call_ns)
+        used = list(dict.fromkeys(launch.program for launch in launches))
+        capture = saved.Capture(
+            programs=[self._repointed(programs[number]) for number in used],
+            launches=[replace(self._repointed(launch), program=used.index(launch.program)) for launch in launches],
+        )
+        self._writer.attach_document(saved.CAPTURE, capture)
+        self._writer.manifest.info["Captured"] = held = f"{_launches(len(launches))}, {format_bytes(self._size)}"
+        message = f"The trace holds kernel source and buffer contents: {held}."
+        remedy = "`gpulane replay FILE` runs them again."
+        self._writer.diagnose(Diagnostic(code="captured", message=message, remedy=remedy))
+
+    def _repointed(self, part: Any) -> Any:
+        match part:
+            case Content():
+                return self._moved.get(part) or self._moved.setdefault(part, self._copy(part))
+            case Program() | CapturedLaunch() | CapturedArgument():
+                return replace(part, **self._repointed(msgspec.structs.asdict(part)))
+            case dict():
+                return {key: self._repointed(value) for key, value in part.items()}
+            case list():
+                return list(map(self._repointed, part))
+        return part
+
+    def _copy(self, content: Content) -> Content:
+        for done in range(0, content.size, _BLOCK_BYTES):
+            count = min(_BLOCK_BYTES, content.size - done)
+            self._writer.attach(saved.CONTENTS, np.fromfile(self._source, np.uint8, count, offset=content.start + done))
+        padding = -content.size % saved.ALIGNMENT
+        self._writer.attach(saved.CONTENTS, np.zeros(padding, np.uint8))
+        start, self._size = self._size, self._size + content.size + padding
+        return replace(content, start=start)
+
+
+def _regions(launch: Launch) -> set[tuple[int, int, int]]:
+    return {(one.memory, one.offset, one.size) for one in launch.arguments if one.kind in ("buffer", "image")}
+
+
+def _launches(count: int) -> str:
+    return f"{count:,} launch{'es' * (count != 1)}"

@@ -1,0 +1,66 @@
+"""What the player is asked to do, and what it answers. Both are files, since drivers print as they please."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+JOB, ANSWERS = "job", "answers"
+Verdict = Literal["identical", "close", "different", "failed"]
+
+
+class Step(msgspec.Struct, frozen=True):
+    launch: int  # its place in the capture, from 1
+    is_edited: bool = False
+
+
+class Job(msgspec.Struct, kw_only=True):
+    capture: bytes  # its path
+    steps: list[Step]
+    device: str
+    repeats: int | None
+    tolerance: float | None
+    time_limit_s: float
+
+
+class Difference(msgspec.Struct, kw_only=True):
+    """How a memory argument differs from what the program got."""
+
+    argument: int
+    name: str = ""
+    type: str  # what it was compared as
+    elements: int
+    changed: int = 0  # elements whose bits differ
+    beyond: int = 0  # those of them that are outside the tolerance
+    largest_error: float | None = None  # relative, among the finite ones; None for exact types
+    first: int | None = None  # the first element outside the tolerance
+    expected: str = ""
+    found: str = ""
+
+
+class Result(msgspec.Struct, kw_only=True):
+    """One launch, run again."""
+
+    launch: int  # its place in the capture, from 1
+    kernel: str
+    is_edited: bool = False
+    device: str = ""
+    verdict: Verdict = "failed"
+    problem: str = ""  # why it failed
+    differences: list[Difference] = []
+    median_ns: int | None = None
+    times_ns: list[int] = []
+    captured_ns: int | None = None  # its time in the program
+
+
+class Answer(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """One of these on each line."""
+
+    doing: str = ""  # told beforehand, to explain a crash
+    result: Result | None = None
+    fault: str = ""  # the device's, after which the player ends
+    refusal: str = ""  # nothing can be run
+
+
+def program_folder(folder: Path, program: int, is_edited: bool) -> Path:
+    return folder / f"{'edited' if is_edited else 'program'}-{program + 1}"

@@ -1,0 +1,126 @@
+"""Launches saved with all that it takes to run them again, as a trace keeps them. Reading them runs nothing."""
+
+import hashlib
+from pathlib import PurePosixPath
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+
+from trace_store.data import TraceData
+from trace_store.errors import GpulaneError
+from trace_store.kernel_reports import Identity
+from trace_store.model import Array
+
+CAPTURE = "capture/launches"  # the attached document: a Capture
+CONTENTS = "capture/contents"  # the attached bytes that each Content points into
+ALIGNMENT = 64  # of each Content
+
+Natural = Annotated[int, Meta(ge=0, le=1 << 62)]
+Triple = tuple[Natural, Natural, Natural]
+
+
+class _Record(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+    pass
+
+
+class Content(_Record, kw_only=True, frozen=True):
+    """Equal contents are stored once."""
+
+    start: Natural
+    size: Natural
+    sha256: str
+
+
+class Program(_Record, kw_only=True, frozen=True):
+    code: Content
+    is_source: bool = True  # or else the program gave only a binary or SPIR-V
+    options: str = ""
+    folder: str = "/"  # the working folder
+    included: dict[str, Content] = {}  # by absolute path
+    headers: dict[str, Content] = {}  # those given to clCompileProgram, by name
+
+
+class Image(_Record, kw_only=True, frozen=True):
+    type: Natural  # a cl_mem_object_type
+    channel_order: Natural
+    channel_type: Natural
+    size: Triple  # the array size takes the first dimension that the type leaves free
+    element_bytes: Natural
+
+
+class CapturedArgument(_Record, kw_only=True, frozen=True):
+    kind: Literal["value", "local", "buffer", "image", "sampler", "null"]
+    size: Natural = 0
+    value: bytes = b""  # for a sampler: normalized coordinates, addressing mode and filter mode, as three uint32
+    memory: int = 0  # the same for a launch's arguments that share a memory object
+    offset: Natural = 0  # of a sub-buffer, in that object
+    image: Image | None = None
+    before: Content | None = None  # of a buffer, or a tightly packed image
+    after: Content | None = None
+
+
+class CapturedLaunch(_Record, kw_only=True, frozen=True):
+    identity: Identity
+    program: Natural  # an index into Capture.programs
+    platform: str
+    device: str
+    number: int  # among its kernel's launches, from 1
+    call_ns: int  # as its command's row has it
+    dimensions: Literal[1, 2, 3]
+    global_size: Triple
+    local_size: Triple | None = None  # None where the driver chose
+    offset: Triple = (0, 0, 0)
+    arguments: list[CapturedArgument] = []
+
+
+class Capture(_Record, kw_only=True, frozen=True):
+    programs: list[Program] = []
+    launches: list[CapturedLaunch] = []  # in the order of their calls
+
+
+def capture_of(data: TraceData) -> Capture:
+    capture = data.document(CAPTURE, Capture) or Capture()
+    if not all(map(_has_plain_paths, capture.programs)):
+        raise _damaged("an included file has no proper path")
+    for position, launch in enumerate(capture.launches, 1):
+        if launch.program >= len(capture.programs) or not all(map(_is_whole, launch.arguments)):
+            raise _damaged(f"the parts of launch {position} do not fit together")
+    return capture
+
+
+def contents(data: TraceData, content: Content | None) -> Array:
+    """Mapped bytes, once they have passed their checksum."""
+    assert content  # capture_of has seen to that
+    found = data.attached(CONTENTS, np.dtype(np.uint8))[content.start : content.start + content.size]
+    if len(found) != content.size or hashlib.sha256(found.data).hexdigest() != content.sha256:
+        raise _damaged("saved contents do not match their checksum")
+    return found
+
+
+def captured_duration(data: TraceData, launch: CapturedLaunch) -> int | None:
+    """How long it ran in the program, if the trace has its command."""
+    rows = np.flatnonzero(data.call == launch.call_ns)
+    named = [row for row in rows if data.names[data.name[row]] == launch.identity.name]
+    return int(data.duration(named[0])) or None if named else None
+
+
+def _damaged(how: str) -> GpulaneError:
+    return GpulaneError(f"the capture is damaged: {how}")
+
+
+def _has_plain_paths(program: Program) -> bool:
+    """These files are written out under a folder, and must stay inside it."""
+    paths = [program.folder, *program.included]
+    return all(path.startswith("/") and "\0" not in path and ".." not in PurePosixPath(path).parts for path in paths)
+
+
+def _is_whole(argument: CapturedArgument) -> bool:
+    if argument.kind not in ("buffer", "image"):
+        return argument.kind != "sampler" or len(argument.value) == 12
+    if argument.kind == "image":
+        image = argument.image
+        if not image or image.size[0] * image.size[1] * image.size[2] * image.element_bytes != argument.size:
+            return False
+    return all(content and content.size == argument.size for content in (argument.before, argument.after))

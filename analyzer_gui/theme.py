@@ -60,7 +60,8 @@ def apply_theme(choice: ThemeChoice) -> None:
     for role in _PALETTE["text"]:
         palette.setColor(QPalette.ColorGroup.Disabled, role, colour("disabled"))
     application.setPalette(palette)
-    sheet = Template((_RESOURCES / "themes/style.qss").read_text("utf-8")).substitute(theme.chrome)
+    sheets = "".join((_RESOURCES / name).read_text("utf-8") for name in ("themes/style.qss", "desktop/forms.qss"))
+    sheet = Template(sheets).substitute(theme.chrome, folder=_RESOURCES / "desktop", theme=theme.name)
     application.setStyleSheet(sheet + _BUTTON_ORDER)
 
 

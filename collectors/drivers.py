@@ -50,11 +50,11 @@ class Driver(msgspec.Struct):
 def drivers(loader: Path, time_limit_s: float = TIME_LIMIT_S) -> list[Driver]:
     """What a program that uses this loader would find."""
     with ThreadPoolExecutor(16) as pool:
-        distinct = {driver.library or driver.registered_in: driver for driver in _registered()}
+        distinct = {driver.library or driver.registered_in: driver for driver in registered()}
         return list(pool.map(lambda driver: _ask(driver, loader, time_limit_s), distinct.values()))
 
 
-def _registered() -> list[Driver]:
+def registered() -> list[Driver]:
     named = filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(":"))
     found = [Driver(library, "OCL_ICD_FILENAMES") for library in named]
     # The variable names a folder, or for ocl-icd also one .icd file or one library.

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from trace_store import tables
+from trace_store import event_tables, kernel_tables, tables
 from trace_store.analysis.metrics import Reading, energy, kernel_metrics, metrics_during
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
@@ -54,6 +54,26 @@ class Trace:
     def diagnostics(self) -> pd.DataFrame:
         """One row per thing lost or unavailable."""
         return tables.diagnostics(self._data)
+
+    def kernels(self) -> pd.DataFrame:
+        """One row per kernel that `gpulane kernels` saw, with its totals or the reason why it ran as it is."""
+        return kernel_tables.kernels(self._data)
+
+    def lines(self) -> pd.DataFrame:
+        """One row per instrumented source line."""
+        return kernel_tables.lines(self._data)
+
+    def blocks(self) -> pd.DataFrame:
+        """One row per counted block."""
+        return kernel_tables.blocks(self._data)
+
+    def faults(self) -> pd.DataFrame:
+        """One row per race, overrun or poor access pattern."""
+        return kernel_tables.faults(self._data)
+
+    def events(self) -> pd.DataFrame:
+        """One row per hardware event count."""
+        return event_tables.events(self._data)
 
     def statistics(self, start_ns: int | None = None, end_ns: int | None = None) -> dict[str, pd.DataFrame]:
         """The tables of `gpulane stats` ("kernels", "calls" and so on) for a range; by default, the whole trace."""

@@ -15,7 +15,7 @@ from trace_store.model import NO_TIME, UNTIMED, Array, Category, Diagnostic, Flo
 _KINDS = [category.label for category in Category]
 
 
-def _labels(texts: list[str], ids: Array) -> Any:
+def labels(texts: list[str], ids: Array) -> Any:
     """`texts[ids]` as a categorical column, which costs a few bytes a row."""
     used = np.flatnonzero(np.bincount(ids, minlength=len(texts)))
     used_codes, distinct = pd.factorize(pd.Index([texts[index] for index in used.tolist()], dtype=str), sort=True)
@@ -25,7 +25,7 @@ def _labels(texts: list[str], ids: Array) -> Any:
 
 
 def _track_names(data: TraceData, tracks: Array) -> Any:
-    return _labels([data.track_path(track) for track in range(len(data.tracks))], tracks)
+    return labels([data.track_path(track) for track in range(len(data.tracks))], tracks)
 
 
 def _track_field(data: TraceData, field: str, tracks: Array) -> Ints:
@@ -56,8 +56,8 @@ def slices(data: TraceData, rows: Ints | None = None) -> pd.DataFrame:
     first_lanes = np.array([data.lanes(track).start for track in range(len(data.tracks))], np.int64)
     columns = {
         "track": _track_names(data, tracks),
-        "name": _labels(data.names.all, data.name[rows]),
-        "kind": _labels(_KINDS, data.categories[data.name[rows]]),
+        "name": labels(data.names.all, data.name[rows]),
+        "kind": labels(_KINDS, data.categories[data.name[rows]]),
         "start_ns": data.start[rows],
         "end_ns": data.end(rows),
         "depth": lanes - first_lanes[tracks],
@@ -73,7 +73,7 @@ def calls(data: TraceData) -> pd.DataFrame:
     sources, source_ids = np.unique(data.details.column(data.detail[rows], "source"), return_inverse=True)
     return frame.assign(
         result=data.details.column(data.detail[rows], "result"),
-        source=_labels([data.details.text(text) for text in sources.tolist()], source_ids),
+        source=labels([data.details.text(text) for text in sources.tolist()], source_ids),
     )
 
 
@@ -94,8 +94,8 @@ def commands(data: TraceData) -> pd.DataFrame:
     rows = _queue_rows(data, packets=False)
     tracks, status = data.track_of(rows), data.status[rows]
     columns = {
-        "name": _labels(data.names.all, data.name[rows]),
-        "kind": _labels(_KINDS, data.categories[data.name[rows]]),
+        "name": labels(data.names.all, data.name[rows]),
+        "kind": labels(_KINDS, data.categories[data.name[rows]]),
         "pid": _track_field(data, "pid", tracks),
         "tid": _track_field(data, "tid", data.call_track[rows]),
         "queue": _track_names(data, tracks),
@@ -111,8 +111,8 @@ def commands(data: TraceData) -> pd.DataFrame:
 def packets(data: TraceData) -> pd.DataFrame:
     rows = _queue_rows(data, packets=True)
     columns = {
-        "engine": _labels([track.name for track in data.tracks], data.track_of(rows)),
-        "name": _labels(data.names.all, data.name[rows]),
+        "engine": labels([track.name for track in data.tracks], data.track_of(rows)),
+        "name": labels(data.names.all, data.name[rows]),
         "pid": data.details.column(data.detail[rows], "pid"),
         **_queue_times(data, rows),
     }
@@ -131,7 +131,7 @@ def frames(data: TraceData, delimiter: str | None) -> pd.DataFrame:
     return _frame(
         columns
         | {f"{name}_ns": pd.arrays.IntegerArray(values, values == NO_TIME) for name, values in times.items()}
-        | {"hitch": column("is_hitch") != 0, "series": _labels([own.name for own in series], owners)}
+        | {"hitch": column("is_hitch") != 0, "series": labels([own.name for own in series], owners)}
         | {"pid": np.array([own.pid for own in series], np.int64)[owners]}
     )
 
@@ -139,7 +139,7 @@ def frames(data: TraceData, delimiter: str | None) -> pd.DataFrame:
 def counters(data: TraceData) -> pd.DataFrame:
     tracks = _owners(data.counter_first)
     described = {
-        field: _labels([getattr(track, field) for track in data.tracks], tracks)
+        field: labels([getattr(track, field) for track in data.tracks], tracks)
         for field in ("name", "unit", "source", "basis")
     }
     samples = {"time_ns": data.counter_start.copy(), "value": data.counter_value.copy()}
@@ -149,7 +149,7 @@ def counters(data: TraceData) -> pd.DataFrame:
 def markers(data: TraceData) -> pd.DataFrame:
     columns = {
         "track": _track_names(data, _owners(data.marker_first)),
-        "name": _labels(data.names.all, data.marker_name),
+        "name": labels(data.names.all, data.marker_name),
         "time_ns": data.marker_start.copy(),
     }
     return _frame(columns)
@@ -168,7 +168,7 @@ def flows(data: TraceData) -> pd.DataFrame:
             ends[f"{side}_track"][wait_list[found >= 0]] = data.track_of(rows)
             ends[f"{side}_ns"][wait_list[found >= 0]] = time_of(rows)
     named = {field: _track_names(data, ends[field]) for field in ("from_track", "to_track")}
-    return _frame({"name": _labels(data.names.all, data.flows["name"]), **ends, **named})
+    return _frame({"name": labels(data.names.all, data.flows["name"]), **ends, **named})
 
 
 def diagnostics(data: TraceData) -> pd.DataFrame:

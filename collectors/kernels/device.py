@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
 
-from collectors.drivers import _registered
+from collectors.drivers import registered
 from collectors.kernels.base import CannotInspect, DeviceName, Kernel
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def on_device(
 
 def _serve(connection: Connection, folder: Path) -> None:
     # pyopencl's loader does not read every variable that the program's may have.
-    libraries = dict.fromkeys(driver.library for driver in _registered() if driver.library)
+    libraries = dict.fromkeys(driver.library for driver in registered() if driver.library)
     for number, library in enumerate(libraries):
         (folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
     os.environ.pop("OCL_ICD_FILENAMES", None)

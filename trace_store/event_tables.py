@@ -4,10 +4,10 @@ import pandas as pd
 
 from trace_store.data import TraceData
 from trace_store.formats.tabular import event_columns
-from trace_store.tables import _labels
+from trace_store.tables import labels
 
 
 def events(data: TraceData) -> pd.DataFrame:
     """`core` is -1 where the counters do not tell cores apart, and `value` is NaN where counting failed."""
     columns = event_columns(data).items()
-    return pd.DataFrame({name: _labels(*column) if isinstance(column, tuple) else column for name, column in columns})
+    return pd.DataFrame({name: labels(*column) if isinstance(column, tuple) else column for name, column in columns})

@@ -43,7 +43,8 @@ def compile_with_lines(device: "cl.Device", source: str, options: str, headers: 
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, "utf-8")
         named = '#line 1 "program.cl"\n' + source.removeprefix("\N{BYTE ORDER MARK}")
-        program = cl.Program(cl.Context([device]), named).build(f"-I {folder} {options} -nv-line-info -cl-nv-verbose")
+        program = cl.Program(cl.Context([device]), named)
+        program.build([f"-I {folder}", options, "-nv-line-info", "-cl-nv-verbose"])
     log = program.get_build_info(device, cl.program_build_info.LOG)
     return Compiled(bytes(program.binaries[0]).decode(errors="replace"), log)
 
@@ -56,7 +57,7 @@ def resources_of(log: str, kernel: str) -> Resources | None:
 
 
 def lines_of(ptx: str, kernel: str, paths: list[str]) -> dict[Place, list[str]]:
-    """The instructions of a kernel and of what it calls. Those of a file not in `paths` go to the line that called it."""
+    """The instructions of a kernel and of what it calls. Those of a file not in `paths` go to the calling line."""
     files = {int(number): _index_of(path, paths) for number, path in _FILE.findall(ptx)}
     functions, found = _functions(ptx), defaultdict(list)
     reached = [kernel]

@@ -3,17 +3,23 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from analyzer_gui.analyst import Analyst
 from analyzer_gui.state.saved import Bookmark, SavedView
+from analyzer_gui.state.summary import Summary, summarise
 from analyzer_gui.state.tracks import Arrangement, Section
 from analyzer_gui.state.view import FIT_MARGIN, Event, ViewState
 from analyzer_gui.state.viewport import Span
+from trace_store.analysis.explain.model import Example
 from trace_store.analysis.frames import frames_of
 from trace_store.analysis.search import Matches, Mode
 from trace_store.data import TraceData
+from trace_store.errors import GpulaneError
+from trace_store.model import NO_TRACK
 
 _SETTLE_MS = 180
 _LONGEST_STORY = 20  # times the event; beyond that, showing its wait too would leave it a sliver
@@ -30,6 +36,7 @@ class Document(QObject):
     reframed = Signal()  # other frames are shown
     track_chosen = Signal()
     pointed = Signal()
+    summarised = Signal()  # a summary that took time is ready
     revealing = Signal()  # the selection, or else the current track, should be scrolled into view
 
     def __init__(self, path: Path, data: TraceData, saved: SavedView) -> None:
@@ -42,6 +49,12 @@ class Document(QObject):
         self.bookmark: Bookmark | None = None  # the one that was last visited
         self.cursor_ns: int | None = None
         self.anchor_ns: int | None = None  # what the cursor measures from
+        self.summary_problem = ""  # why there will be no summary of this range
+        self._of_whole: Analyst[Summary] = Analyst(data, self)
+        self._of_range: Analyst[Summary] = Analyst(data, self)
+        for analyst in (self._of_whole, self._of_range):
+            analyst.ready.connect(self._update_path)
+            analyst.ready.connect(self.summarised)
         self._settling = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settling.timeout.connect(self.settle)
 
@@ -149,6 +162,7 @@ class Document(QObject):
 
     def select_range(self, times: tuple[int, int] | None, frame: int | None = None) -> None:
         self.view.range, self.view.frame = times, frame
+        self._update_path()
         self.marked.emit()
         self.settle()
 
@@ -171,6 +185,37 @@ class Document(QObject):
         self.reframed.emit()
         self.show_section("frames", True)
         self.select_range(None if self.view.frame is not None else self.view.range)
+
+    def summary(self) -> Summary | None:
+        """Of the selected range, or else the whole trace. None until `summarised`, or if there is a problem."""
+        view = self.view
+        start, end = view.summary_range()
+        work = partial(summarise, start_ns=start, end_ns=end, delimiter=view.frame_delimiter)
+        if not view.range:
+            self._of_range.stop()
+        try:
+            analyst = self._of_range if view.range else self._of_whole
+            view.summary, self.summary_problem = analyst.result(work.keywords, work, self.descriptor), ""
+        except GpulaneError as error:
+            view.summary, self.summary_problem = None, str(error)
+        return view.summary
+
+    def show_path(self, shown: bool) -> None:
+        self.view.shows_path = shown
+        (self._update_path if shown else self.arranged.emit)()
+
+    def _update_path(self) -> None:
+        if self.view.shows_path:
+            self.summary()
+            self.arranged.emit()
+
+    def go_to_example(self, example: Example) -> None:
+        """It leaves the selected range alone, since that is what the summary is of."""
+        if example.row >= 0:
+            self.go_to(Event("slice", example.row))
+        elif example.track != NO_TRACK:
+            self.go_to_track(example.track)
+        self.jump(self.view.viewport.clamped(Span.between(example.start_ns, example.end_ns, FIT_MARGIN)))
 
     def clear_selection(self) -> None:
         self.anchor_ns = None

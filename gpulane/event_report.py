@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 
 from gpulane.messages import say
 from gpulane.text_tables import aligned, elided, printable, side_by_side
-from trace_store.analysis.events import BASES, Breakdown, EventCounts, Line, format_share, why_no_events
+from trace_store.analysis.events import BASES, Breakdown, EventCounts, format_share, why_no_events
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.output import check_output
@@ -95,15 +96,16 @@ def _notes(data: TraceData, breakdowns: list[Breakdown]) -> list[str]:
 
 
 def _text_lines(breakdown: Breakdown) -> Iterator[str]:
-    rows = [row for title, lines in breakdown.groups() for row in (title, *lines)]
+    lines, groups = breakdown.lines, breakdown.groups()
 
-    def column(title: str, cells: list[str], is_text: bool = False) -> list[list[str]]:
-        remaining = iter(cells)
-        spaced = [next(remaining) if isinstance(row, Line) else row * (title == "Event") for row in rows]
-        return [aligned([title * (title != "Event"), *spaced], is_text)] if any(cells) else []
+    def column(title: str, cells: list[str], is_text: bool = False, heads_groups: bool = False) -> list[list[str]]:
+        remaining, spaced = iter(cells), [title]
+        for group, own in groups:
+            spaced += [group * heads_groups, *islice(remaining, len(own))]
+        return [aligned(spaced, is_text)] if any(cells) else []
 
-    lines = breakdown.lines
-    columns = column("Event", ["  " + elided(printable(line.measure.title), 72) for line in lines], is_text=True)
+    titles = ["  " + elided(printable(line.measure.title), 72) for line in lines]
+    columns = column("", titles, is_text=True, heads_groups=True)
     columns += column("Total", [line.measure.format(line.total) for line in lines])
     columns += column("", [printable(line.measure.unit) for line in lines], is_text=True)
     columns += column("Share", ["" if line.share is None else format_share(line.share) for line in lines])

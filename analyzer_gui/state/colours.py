@@ -8,6 +8,7 @@ from importlib.resources import files
 import msgspec
 import numpy as np
 
+from trace_store.analysis.explain.model import Cause
 from trace_store.data import TraceData
 from trace_store.model import Array, Category
 
@@ -130,11 +131,15 @@ class Paints:
         vivid = np.array([pixel_of(theme.swatch(number)) for number in range(len(SWATCHES))], np.uint32)
         faded = mixed(mixed(vivid, self.chrome["faded"], 0.35), canvas, 0.55 if theme.name == "light" else 0.66)
         self.fill = np.concatenate([vivid, faded])
+        self.causes = np.array([pixel_of(theme.causes[cause.key]) for cause in Cause], np.uint32)
         self.tint = mixed(self.fill, canvas, 0.5)
         self.thin = mixed(self.fill, self.chrome["text"], 0.18)
         self.edge = mixed(self.fill, pixel_of("#000000"), 0.28)
         inks = np.array([self.chrome["dark_ink"], self.chrome["light_ink"]], np.uint32)
-        self.ink = inks[(contrast(self.fill, inks[1:]) > contrast(self.fill, inks[:1])).astype(int)]
+        self.ink, self.cause_inks = (
+            inks[(contrast(fills, inks[1:]) > contrast(fills, inks[:1])).astype(int)]
+            for fills in (self.fill, self.causes)
+        )
         self.ink[self.DIMMED :] = self.chrome["faded_ink"]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from analyzer_gui.state.colours import SWATCH, frame_swatches, swatches_by_name
 from analyzer_gui.state.failures import first_failures
 from analyzer_gui.state.saved import SavedView
+from analyzer_gui.state.summary import Summary
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.tracks import TrackTree
 from analyzer_gui.state.viewport import Span, Viewport
@@ -54,6 +55,8 @@ class ViewState:
         if self.frame_delimiter and self.frame_delimiter not in data.names.all:
             self.frame_delimiter = None
         self.frame: int | None = None  # the selected one's place in `frames`
+        self.shows_path = False
+        self.summary: Summary | None = None  # of the range, or else the whole trace, once it is asked for and ready
         self._column: tuple[Event | None, int] = None, 0
 
     def saved(self) -> SavedView:
@@ -175,6 +178,14 @@ class ViewState:
         start, end = self.range or (self.viewport.span.origin, self.viewport.span.end)
         start = min(max(start, self.data.start_ns), self.data.end_ns)
         return start, max(start, min(end, self.data.end_ns))
+
+    def summary_range(self) -> tuple[int, int]:
+        return self.statistics_range() if self.range else (self.data.start_ns, self.data.end_ns)
+
+    @property
+    def highlighted(self) -> Summary | None:
+        """What has the critical path to draw."""
+        return self.summary if self.shows_path else None
 
     def describe_statistics_range(self) -> str:
         start, end = self.statistics_range()

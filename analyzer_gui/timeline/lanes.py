@@ -13,6 +13,7 @@ from analyzer_gui.theme import colour, timeline_font
 from analyzer_gui.timeline.card import HoverCard
 from analyzer_gui.timeline.composer import Composer
 from analyzer_gui.timeline.drawing import draw_pill, pill_rect, x_of
+from trace_store.analysis.events import has_events
 from trace_store.analysis.links import links_between
 from trace_store.analysis.pixels import counter_sample
 from trace_store.units import format_duration, format_value
@@ -129,6 +130,8 @@ class Lanes(QWidget):
         painter.setPen(colour("muted"))
         painter.setFont(self.font())
         empty = "This trace has no events. The Diagnostics pane says what could not be recorded."
+        if has_events(self._view.data):
+            empty = "This trace has counts, but no times. The Hardware Events pane shows them."
         painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, text if self._view.data.tracks else empty)
         painter.setFont(timeline_font())
 

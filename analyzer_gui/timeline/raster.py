@@ -10,6 +10,7 @@ from analyzer_gui.state.colours import SWATCH, Paints, frame_swatches, mixed
 from analyzer_gui.state.failures import are_failed_calls
 from analyzer_gui.state.tracks import WAITING_SHOWN, Placed
 from analyzer_gui.timeline.counters import paint_counters
+from analyzer_gui.timeline.critical_path import PathPainter
 from analyzer_gui.timeline.states import paint_states
 from analyzer_gui.timeline.surface import Label, Mark, Picture, Strip, Surface
 from trace_store.analysis import pixels
@@ -33,13 +34,14 @@ def hatching(height: int, width: int, pitch: int) -> Array:
 
 class Raster(Surface):
     def paint(self, placed: list[Placed], grid_times: list[int]) -> Picture:
-        limit = len(self.picture.pixels) / self._scale
+        limit = len(self.picture.pixels) / self.scale
         strips = [
             Strip(item, band, item.y + band.top)
             for item in placed
             for band in item.row.bands_between(item.clip - item.y, limit - item.y)
         ]
         self._paint_backdrop(placed, grid_times)
+        self._path = PathPainter(self, summary) if (summary := self.view.highlighted) else None
         self._read_lanes(strips)
         self._queues: dict[int, WaitingCells] = {}
         for strip in strips:
@@ -54,6 +56,8 @@ class Raster(Surface):
         if states := [strip for strip in strips if strip.band.kind == "states"]:
             paint_states(self, states, self._cells, self._line_of)
         paint_counters(self, [strip for strip in strips if strip.band.kind == "counter"])
+        if self._path:
+            self._path.paint(placed, strips)
         return self.picture
 
     def _read_lanes(self, strips: list[Strip]) -> None:
@@ -80,6 +84,8 @@ class Raster(Surface):
         solid = self.per_pixel(cells.longest) >= _SOLID_WIDTH * self._span.length / self._width
         self._idle = np.where(solid, 0, 1 - self._share)
         empty = name == NOTHING
+        if self._path and self.view.matches is None:
+            self._path.light_up(self._swatch, self._line_of)
         lit = np.concatenate([self.view.matches_in_view, self.view.related_rows()]).astype(np.int64)
         self._light_up(lit[lit < len(self._data.start)], empty)
         self._fill, self._tint = self.paints.fill.take(self._swatch), self.paints.tint.take(self._swatch)
@@ -103,13 +109,13 @@ class Raster(Surface):
         closed = (filled_width >= 3 * self.hair) & (lasts < self._width - 1)
         ends = lines[closed], lasts[closed]
         self._fill[ends] = self.paints.edge[self._swatch[ends]]
-        wide = filled_width >= _LEAST_LABEL_WIDTH * self._scale
+        wide = filled_width >= _LEAST_LABEL_WIDTH * self.scale
         lines, firsts, lasts = lines[wide], firsts[wide], lasts[wide]
         middle = lines, (firsts + lasts) // 2
         room = _CROSS_WIDTH * self._mark_failed_calls(lines, firsts, lasts)
         found = (
-            firsts / self._scale + room,
-            (lasts - firsts) / self._scale - room,
+            firsts / self.scale + room,
+            (lasts - firsts) / self.scale - room,
             name[middle],
             self.paints.ink[self._swatch[middle]],
         )
@@ -124,25 +130,25 @@ class Raster(Surface):
         for row in self.view.first_failures.values():
             if self.edges[0] <= data.start[row] < self.edges[-1] and (lane := int(data.lane_of(row))) in self._line_of:
                 self._crosses[self._line_of[lane]][row] = (
-                    self._span.share_of(data.start[row]) * self._width / self._scale
+                    self._span.share_of(data.start[row]) * self._width / self.scale
                 )
         for line, first, last, row in zip(*(own[failed].tolist() for own in (lines, firsts, lasts, rows)), strict=True):
             run = line, slice(first, last)
             self._swatch[run] = self._swatch[run] // Paints.DIMMED * Paints.DIMMED + SWATCH["failed call"]
             self._fill[run] = self.paints.fill[self._swatch[run]]
-            self._crosses[line][row] = first / self._scale + 9
+            self._crosses[line][row] = first / self.scale + 9
         return failed
 
     def _holds_frames(self, lane: int) -> bool:
         return self._data.tracks[int(self._data.lane_track[lane])].role == "frames"
 
     def _swatches(self, names: Ints) -> Array:
-        """With a search, only matches are vivid. With a selected slice, only what `_light_up` is given."""
+        """With a search, only matches are vivid. With a selected slice or a path, only what is lit up later."""
         view = self.view
         swatches: Array = view.swatches.take(names)
         if view.matches is not None:
             swatches += ~view.matches.names.take(names) * np.uint8(Paints.DIMMED)
-        elif view.selected_slice is not None:
+        elif view.selected_slice is not None or self._path:
             swatches += Paints.DIMMED
         return swatches
 
@@ -169,7 +175,7 @@ class Raster(Surface):
         if band.kind == "lane" and height >= _LEAST_LABEL_HEIGHT:
             runs = self._runs[self._first_run[line] : self._first_run[line + 1]]
             if line in self._frame_lines:
-                rows = self._filler[line, [round(run[0] * self._scale) for run in runs]]
+                rows = self._filler[line, [round(run[0] * self.scale) for run in runs]]
                 numbered = zip(runs, self.view.frame_numbers(rows).tolist(), strict=True)
                 runs = [(x, width, str(number), ink) for (x, width, _, ink), number in numbered]
             self.picture.labels += [Label(x, y, width, height, name, ink, item.clip) for x, width, name, ink in runs]
@@ -182,7 +188,7 @@ class Raster(Surface):
                 flawed = flawed[self._data.status[flawed] < 0]
                 flawed = flawed[:: 1 + len(flawed) // _MOST_MARKS]
             for row in flawed.tolist():
-                x = self._span.share_of(self._data.start[row]) * self._width / self._scale
+                x = self._span.share_of(self._data.start[row]) * self._width / self.scale
                 kind = "failed" if self._data.status[row] < 0 else "untimed"
                 self.picture.marks.append(Mark(x, y + height / 2, kind, item.clip))
 
@@ -245,14 +251,14 @@ class Raster(Surface):
             return
         # A number goes only where it holds, within a tenth, for as far as it reaches. The rest is read by pointing.
         ink, free = self.paints.chrome["muted"], 0
-        reach, spacing = (round(width * self._scale) for width in _DEPTH_LABEL_WIDTHS)
+        reach, spacing = (round(width * self.scale) for width in _DEPTH_LABEL_WIDTHS)
         rough = np.log(np.maximum(depth, 1).astype(np.float32)) // math.log(1.1)
         edges = np.flatnonzero(np.diff(rough, prepend=-1, append=-1))
         wide = (np.diff(edges) >= reach) & (beyond[edges[:-1]] > 0)
         for first, stop in zip(edges[:-1][wide].tolist(), edges[1:][wide].tolist(), strict=True):
             for column in range(max(first, free), stop - reach + 1, spacing):
                 text = f"{depth[column]:,} waiting"
-                x, free = column / self._scale, column + round(7 * len(text) * self._scale)
+                x, free = column / self.scale, column + round(7 * len(text) * self.scale)
                 self.picture.labels.append(
                     Label(x, strip.y + 3, 120, strip.band.height - 2, text, ink, strip.item.clip)
                 )
@@ -269,7 +275,7 @@ class Raster(Surface):
             share[: max(born, 0)] = share[gone + 1 :] = 0
             area, numbers, whole = self.area(strip.y, strip.band.height - 1, strip.item.clip)
             colour = np.array([self.paints.chrome["busy"]], np.uint32)
-            if self.view.selected_slice is not None or self.view.matches is not None:
+            if self.view.selected_slice is not None or self.view.matches is not None or self._path:
                 colour = mixed(colour, self.paints.chrome["canvas"], 0.65)
             self.choose(area, numbers < np.ceil(share * whole).astype(np.int16), colour, self.backdrop)
 
@@ -285,9 +291,9 @@ class Raster(Surface):
             columns = self.columns_of(data.marker_start[lit[(lit >= low) & (lit < high)]]).clip(0, self._width - 1)
             self.area(y, band.height, item.clip)[0][:, columns] = self.paints.chrome["accent"]
             return
-        xs = (self._span.shares_of(data.marker_start[low:high]) * self._width / self._scale).tolist()
+        xs = (self._span.shares_of(data.marker_start[low:high]) * self._width / self.scale).tolist()
         ink = self.paints.chrome["muted"]
-        for row, x, next_x in zip(range(low, high), xs, [*xs[1:], self._width / self._scale], strict=False):
+        for row, x, next_x in zip(range(low, high), xs, [*xs[1:], self._width / self.scale], strict=False):
             kind = "marker"
             if self.view.matches is not None:
                 kind = "matching marker" if self.view.matches.names[data.marker_name[row]] else "other marker"

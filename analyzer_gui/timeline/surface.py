@@ -49,7 +49,7 @@ class Surface:
     """The pixels of `image` are `scale` to each logical one."""
 
     def __init__(self, view: ViewState, paints: Paints, image: Array, scale: float) -> None:
-        self.view, self._data, self.paints, self._scale = view, view.data, paints, scale
+        self.view, self._data, self.paints, self.scale = view, view.data, paints, scale
         self._span, self._width, self.hair = view.viewport.span, image.shape[1], max(1, int(scale))
         self.edges, self._cell_of_pixel = self._span.cells(self._width)
         self.picture = Picture(image)
@@ -63,8 +63,8 @@ class Surface:
 
     def area(self, y: float, height: float, clip: int) -> tuple[Array, Array, int]:
         """The part of the picture that shows, the numbers of its lines within the whole, and the whole's height."""
-        top, bottom = round(y * self._scale), round((y + height) * self._scale)
-        first = max(top, round(clip * self._scale))
+        top, bottom = round(y * self.scale), round((y + height) * self.scale)
+        first = max(top, round(clip * self.scale))
         area = self.picture.pixels[first : max(first, bottom)]
         return area, np.arange(first - top, first - top + len(area), dtype=np.int16)[:, None], bottom - top
 

@@ -14,6 +14,7 @@ from analyzer_gui.timeline.frame_strip import FrameHeader, FrameStrip
 from analyzer_gui.timeline.headers import Headers
 from analyzer_gui.timeline.lanes import Lanes
 from analyzer_gui.timeline.overview import Overview
+from analyzer_gui.timeline.path_strip import PathHeader, PathStrip
 from analyzer_gui.timeline.ruler import Ruler, RulerCorner
 
 # (zoom, pan) for each key that moves the view for as long as it is held.
@@ -31,6 +32,7 @@ class Timeline(QWidget):
         self.overview, self.ruler = Overview(document), Ruler(document)
         self.headers, self.lanes = Headers(document), Lanes(document)
         self.frame_line: tuple[QWidget, ...] = ()
+        self.path_line = PathHeader(), PathStrip(document)
         self.scroll_bar = QScrollBar(Qt.Orientation.Vertical)
         self.scroll_bar.setSingleStep(LANE_HEIGHT)
         self.filter = QLineEdit(
@@ -47,11 +49,11 @@ class Timeline(QWidget):
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(0)
         corner = RulerCorner(document, self.ruler)
-        lines = [(self._corner, self.overview), (corner, self.ruler), (), (self.headers, self.lanes)]
+        lines = [(self._corner, self.overview), (corner, self.ruler), (), self.path_line, (self.headers, self.lanes)]
         for line, widgets in enumerate(lines):
             for column, widget in enumerate(widgets):
                 grid.addWidget(widget, line, column)
-        grid.addWidget(self.scroll_bar, 3, 2)
+        grid.addWidget(self.scroll_bar, 4, 2)
         reasons = [found for found in document.data.manifest.diagnostics if found.code == "empty"]
         self.reason = QLabel(self, wordWrap=True)
         self.reason.setVisible(bool(reasons))
@@ -61,7 +63,7 @@ class Timeline(QWidget):
             self.reason.setText(f"<b>{markup.escaped(found.message, 600)}</b><br>{markup.escaped(found.remedy, 600)}")
         grid.addWidget(self.reason, 2, 0, 1, 3)  # where the frames would be
         grid.setColumnStretch(1, 1)
-        grid.setRowStretch(3, 1)
+        grid.setRowStretch(4, 1)
         self.lanes.setMinimumSize(120, 60)
         self._fit_headers()
         self.setAutoFillBackground(True)
@@ -79,7 +81,7 @@ class Timeline(QWidget):
         for signal in (document.arranged, document.scrolled, self.lanes.resized):
             signal.connect(self._fit_scroll_bar)
         document.revealing.connect(self._reveal)
-        document.arranged.connect(self._show_frames)
+        document.arranged.connect(self._show_strips)
         document.reframed.connect(self._replace_frames)
         self._replace_frames()
 
@@ -94,11 +96,13 @@ class Timeline(QWidget):
             self.frame_line = FrameHeader(strip, frames), strip
         for column, widget in enumerate(self.frame_line):
             self._grid.addWidget(widget, 2, column)
-        self._show_frames()
+        self._show_strips()
 
-    def _show_frames(self) -> None:
+    def _show_strips(self) -> None:
         for widget in self.frame_line:
             widget.setHidden("frames" in self._view.tree.arrangement.cleared)
+        for widget in self.path_line:
+            widget.setHidden(not self._view.shows_path)
 
     def _fit_headers(self) -> None:
         self._corner.setFixedWidth(self._view.header_width)

@@ -8,7 +8,7 @@ import typer
 from gpulane.messages import say
 from trace_store.errors import GpulaneError
 
-Table = Literal["slices", "counters", "markers", "flows"]
+Table = Literal["slices", "counters", "markers", "flows", "events"]
 
 
 def convert(
@@ -26,6 +26,7 @@ def convert(
     from collectors import loading
     from trace_store import formats
     from trace_store.data import TraceData
+    from trace_store.formats import tabular
 
     if output.exists() and source.exists() and output.samefile(source):
         raise GpulaneError(f"{output} is the input; name another file")
@@ -40,6 +41,9 @@ def convert(
     for diagnostic in data.manifest.diagnostics:
         if diagnostic.code.startswith("import-"):
             say(diagnostic.message)
-    others = {"counters": data.counter_start, "markers": data.marker_start, "flows": data.flows}
-    if suffix in (".csv", ".parquet") and not table and (left := [name for name, rows in others.items() if len(rows)]):
-        say(f"{output} has the slices; choose one of the trace's other tables with --table {'|'.join(left)}")
+    main, sizes = tabular.main_table(data), tabular.sizes(data)
+    left = [name for name, size in sizes.items() if size and name != main]
+    if suffix in (".csv", ".parquet") and not table and left:
+        say(f"{output} has the {main}; choose one of the trace's other tables with --table {'|'.join(left)}")
+    if suffix in (".json", ".json.gz") and sizes["events"]:
+        say(f"{output} has no place for the hardware events; write them to a .csv or .parquet file with --table events")

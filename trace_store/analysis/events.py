@@ -14,7 +14,7 @@ import numpy as np
 from trace_store.arrays import offsets_of
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
-from trace_store.hardware_events import ALL_CORES, Catalogue, EventKind, events_of
+from trace_store.hardware_events import _COUNTS, ALL_CORES, COUNT, Catalogue, EventKind, events_of
 from trace_store.model import Array, Ints
 from trace_store.units import counted, format_value
 
@@ -44,6 +44,10 @@ def checked_events(data: TraceData) -> tuple[Catalogue, Array]:
             if values.min() < least or values.max() > most:
                 raise GpulaneError(f"the trace is damaged: a hardware event count has an impossible {field}")
     return catalogue, counts
+
+
+def has_events(data: TraceData) -> bool:
+    return bool(len(data.attached(_COUNTS, COUNT)))
 
 
 def why_no_events(data: TraceData) -> str:
@@ -163,9 +167,9 @@ class EventCounts:
     def breakdown(self, kernel: int, launch: int | None = None) -> Breakdown:
         """Of one launch, or summed over all."""
         if launch is not None:
-            return self._breakdown(kernel, launch)
+            return self._breakdown(kernel, launch, self.measures)
         if kernel not in self._sums:
-            self._sums[kernel] = self._breakdown(kernel, None)
+            self._sums[kernel] = self._breakdown(kernel, None, self.measures)
         return self._sums[kernel]
 
     def by_launch(self, kernel: int, measures: list[Measure]) -> list[Array]:
@@ -182,8 +186,8 @@ class EventCounts:
 
     def by_kernel(self, measure: Measure) -> Array:
         """Its total in each of `kernels`."""
-        own = (self.breakdown(kernel).lines for kernel in self.kernels)
-        return np.array([next((line.total for line in lines if line.measure is measure), np.nan) for lines in own])
+        own = (self._breakdown(kernel, None, [measure]).lines for kernel in self.kernels)
+        return np.array([lines[0].total if lines else np.nan for lines in own])
 
     def _blocks(self, kernel: int) -> Iterator[Array]:
         first, stop = self._first[kernel : kernel + 2].tolist()
@@ -199,7 +203,7 @@ class EventCounts:
             occurs[self._counts["core"][first : first + _BLOCK_ROWS] - ALL_CORES] = True
         return np.flatnonzero(occurs) + ALL_CORES, np.cumsum(occurs) - 1
 
-    def _breakdown(self, kernel: int, launch: int | None) -> Breakdown:
+    def _breakdown(self, kernel: int, launch: int | None, measures: list[Measure]) -> Breakdown:
         (cores, places), event_count = self._cores, len(self.catalogue.events)
         grid, pairs = _Grid(event_count, len(cores)), [np.empty(0, np.int64)]
         for block in self._blocks(kernel):
@@ -216,7 +220,7 @@ class EventCounts:
         shown = (grid.counted + grid.failed).any(0) & (cores != ALL_CORES)
         shares = _shares(self.catalogue.events, means)
         lines, launch_count = [], len(_distinct(launch_numbers))
-        for measure in self.measures:
+        for measure in measures:
             own = measure.events
             whole, parts = (means, mean_sums) if measure.outcomes else (totals, sums)
             total, least, lost = float(measure.of(whole[own])), int(launches[own].min()), int(failed[own].sum())
@@ -296,7 +300,7 @@ def _hit_rates(kinds: list[EventKind]) -> Iterator[Measure]:
     for (cache, source), events in caches.items():
         if len({kinds[event].outcome for event in events}) > 1:
             basis = max((kinds[event].basis for event in events), key=["measured", *BASES].index)
-            description = "Derived from " + ", ".join(kinds[event].name for event in events)
+            description = f"Derived: the share of {cache} accesses that hit"
             kind = EventKind(
                 name=f"{cache} hit rate", group="memory", description=description, unit="%", source=source, basis=basis
             )

@@ -87,6 +87,8 @@ def export(
 ) -> None:
     """CSV and Parquet hold one table, by default the main one. If `progress` raises, nothing is left behind."""
     suffix = check_export(path, overwrite, table)
+    if suffix.startswith(".json") and not data.tracks and tabular.main_table(data) == "events":
+        raise GpulaneError("the trace has counts but no times, so its JSON would be empty; write .csv or .parquet")
     with new_file(path, overwrite) as temporary:
         if suffix in _TABLE_WRITERS:
             _TABLE_WRITERS[suffix](tabular.blocks(data, table or tabular.main_table(data), progress), temporary)

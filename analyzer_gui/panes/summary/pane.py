@@ -1,5 +1,122 @@
-from analyzer_gui.panes.base import Pane
+"""What bounds the program in the selected range or frame, or else in the whole trace, and what to do about it."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QSize, Qt, SignalInstance
+from PySide6.QtWidgets import QHBoxLayout, QSplitter, QStackedWidget, QToolButton, QVBoxLayout, QWidget
+
+from analyzer_gui.document import Document
+from analyzer_gui.panes.base import Caption, Pane, browser
+from analyzer_gui.panes.controls import offer_tabs, section_tabs
+from analyzer_gui.panes.summary.findings import findings_text
+from analyzer_gui.panes.summary.tables import gap_listing, idle_listing, rank_listing
+from analyzer_gui.panes.summary.verdict import Verdict
+from analyzer_gui.panes.summary.what_if import WhatIf
+from analyzer_gui.panes.table import Table
+from analyzer_gui.state.summary import Summary
+from analyzer_gui.state.view import ViewState
+from analyzer_gui.theme import icon
+from trace_store.analysis.explain.model import Example
+from trace_store.units import format_duration
 
 
 class SummaryPane(Pane):
     title = "Summary"
+    without_trace = "Open a trace to see what bounds the program, and what a fix would gain."
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.summary: Summary | None = None
+        self._shown: tuple[Summary, str] | None = None
+        self._examples: list[Example] = []
+        self.verdict, self.sections, self.caption = Verdict(), section_tabs("Part of the summary"), Caption()
+        self.findings, self.what_if = browser("Findings", self._go_to), WhatIf()
+        self.table = Table("Summary", self._export_path)
+        self.path = QToolButton()
+        self.path.setText("Critical path")
+        self.path.setCheckable(True)
+        self.path.setIconSize(QSize(16, 16))
+        self.path.setIcon(icon("path"))
+        self.path.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.path.setToolTip("Highlight the critical path on the timeline, and name the cause of each idle gap")
+        self._pages = QStackedWidget()
+        for page in (self.findings, self.table, self.what_if):
+            self._pages.addWidget(page)
+
+        right, top = QWidget(), QHBoxLayout()
+        top.setContentsMargins(4, 2, 4, 0)
+        top.setSpacing(10)
+        top.addWidget(self.sections, 0, Qt.AlignmentFlag.AlignVCenter)
+        top.addWidget(self.caption, 1)
+        top.addWidget(self.path)
+        column = QVBoxLayout(right)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addLayout(top)
+        column.addWidget(self._pages, 1)
+        halves = QSplitter(handleWidth=1)
+        halves.addWidget(self.verdict)
+        halves.addWidget(right)
+        halves.setSizes([3300, 6700])
+        self.box.addWidget(halves)
+        self.setFocusProxy(self.sections)
+        self.sections.currentChanged.connect(lambda: self.invalidate())
+        self.table.opened.connect(self._go_to)
+        self.path.clicked.connect(lambda shown: self.with_document(lambda document: document.show_path(shown)))
+
+    def watches(self, document: Document) -> list[SignalInstance]:
+        return [document.marked, document.summarised, document.arranged]
+
+    def forget(self) -> None:
+        self.summary = self._shown = None
+        self.table.fill([], 0)
+        self.what_if.forget()
+
+    def refresh(self, document: Document) -> None:
+        self.path.setChecked(document.view.shows_path)
+        self.summary = summary = document.summary() if len(document.data.start) else None
+        if summary is None:
+            waiting = f"Following the critical path through {len(document.data.start):,} events…"
+            empty = "This trace has no timed events to explain."
+            self.body.explain(document.summary_problem or (waiting if len(document.data.start) else empty))
+            return
+        explanation = summary.explanation
+        offered = {"Findings": True, "Idle": bool(summary.gaps), "Gaps": bool(summary.gaps)}
+        offered |= {"Ranks": bool(explanation.ranks), "What if": bool(document.data.command_count)}
+        offer_tabs(self.sections, [title for title, wanted in offered.items() if wanted])
+        if self._shown != (wanted := (summary, self.sections.tabText(self.sections.currentIndex()))):
+            self._shown = wanted
+            self.verdict.show_explanation(explanation, _scope(document.view))
+            self._show_section(document, *wanted)
+
+    def _show_section(self, document: Document, summary: Summary, section: str) -> None:
+        explanation = summary.explanation
+        self.caption.setText("")
+        if section == "Findings":
+            self._examples = [finding.example for finding in explanation.findings]
+            self.findings.setHtml(findings_text(explanation))
+        elif section == "What if":
+            self.what_if.show_for(document, explanation)
+        else:
+            listing = rank_listing if section == "Ranks" else idle_listing
+            columns, self._examples, caption = (
+                gap_listing(summary, document.data) if section == "Gaps" else listing(explanation)
+            )
+            self.table.fill(columns, len(self._examples))
+            self.caption.setText(caption)
+        pages: dict[str, QWidget] = {"Findings": self.findings, "What if": self.what_if}
+        self._pages.setCurrentWidget(pages.get(section, self.table))
+
+    def _go_to(self, place: int) -> None:
+        self.with_document(lambda document: document.go_to_example(self._examples[place]))
+
+    def _export_path(self) -> Path:
+        section = self.sections.tabText(self.sections.currentIndex())
+        return self.document.output_path(section.lower()) if self.document else Path()
+
+
+def _scope(view: ViewState) -> str:
+    start, end = view.summary_range()
+    if view.frames and view.frame is not None:
+        return f"Frame {view.frames.index[view.frame]}: {format_duration(end - start)}"
+    return view.describe_statistics_range() if view.range else f"Whole trace: {format_duration(end - start)}"

@@ -93,8 +93,8 @@ class _Cores:
 
     def enter(self, core: int, state: _State) -> None:
         if core not in self._tracks:
-            track = Track(name=f"DSP core {core}", kind="slices", parent=self.device, order=core, source="dsptop")
-            self._tracks[core] = self._writer.track(track)
+            row = Track(name=f"DSP core {core}", kind="slices", parent=self.device, order=core, source="dsptop")
+            self._tracks[core] = self._writer.track(row)
         track = self._tracks[core]
         before, self._states[track] = self._states.get(track), state
         follows = before and before.time <= state.time and (before.kind, before.kernel) == (state.kind, state.kernel)

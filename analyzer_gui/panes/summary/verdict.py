@@ -1,0 +1,85 @@
+"""The verdict, and wall time split among its causes."""
+
+from PySide6.QtCore import QEvent, QRectF, Qt
+from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPainterPath, QPaintEvent
+from PySide6.QtWidgets import QLabel, QSizePolicy, QToolTip, QVBoxLayout, QWidget
+
+from analyzer_gui import markup
+from analyzer_gui.panes.base import Caption, browser
+from analyzer_gui.theme import current_theme
+from trace_store.analysis.events import format_share
+from trace_store.analysis.explain.model import Explanation, Share
+from trace_store.units import format_duration
+
+_BAR_HEIGHT = 14
+
+
+def cause_dot(cause: str) -> str:
+    return f'<span style="color:{current_theme().causes[cause]}">■</span>&nbsp;'
+
+
+class SplitBar(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.split: list[Share] = []
+        self.setFixedHeight(_BAR_HEIGHT)
+        self.setAccessibleName("Wall time by cause")
+
+    def _stretches(self) -> list[tuple[Share, QRectF]]:
+        found, left = [], 0.0
+        for share in self.split:
+            right = left + share.share * self.width()
+            found.append((share, QRectF(round(left), 0, max(1, round(right) - round(left) - 1), self.height())))
+            left = right
+        return found
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            (outline := QPainterPath()).addRoundedRect(QRectF(self.rect()), 3, 3)
+            for share, rect in self._stretches():
+                (stretch := QPainterPath()).addRect(rect)
+                painter.fillPath(stretch.intersected(outline), QColor(current_theme().causes[share.cause]))
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            text = ""
+            for share, rect in self._stretches():
+                if rect.left() <= event.x():
+                    parts = [(markup.escaped(part.name, 60), format_duration(part.time_ns)) for part in share.parts]
+                    text = f"<b>{share.label}</b>&nbsp; {format_duration(share.time_ns)}{markup.table(parts)}"
+            QToolTip.showText(event.globalPos(), text, self)
+            return True
+        return super().event(event)
+
+
+class Verdict(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.headline = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.headline.setObjectName("verdict")
+        self.headline.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.headline.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.scope, self.bar, self.causes = Caption(), SplitBar(), browser("Causes", lambda _: None)
+        self.causes.document().setDocumentMargin(0)
+        self.causes.setMinimumHeight(20)
+        box = QVBoxLayout(self)
+        box.setContentsMargins(10, 6, 10, 0)
+        box.setSpacing(4)
+        for widget in (self.scope, self.headline, self.bar, self.causes):
+            box.addWidget(widget, widget is self.causes)
+
+    def show_explanation(self, explanation: Explanation, scope: str) -> None:
+        self.scope.setText(scope)
+        self.headline.setText(
+            explanation.headline if len(explanation.headline) < 240 else explanation.headline[:240] + "…"
+        )
+        self.bar.split = [share for share in explanation.split if share.time_ns]
+        self.bar.update()
+        rows = "".join(
+            f'<tr><td width="100%" style="white-space:pre">{cause_dot(share.cause)}{share.label}</td>'
+            f'<td align="right" style="white-space:pre">{format_duration(share.time_ns)}</td>'
+            f'<td align="right" style="padding-left:12px">{markup.inked(format_share(share.share))}</td></tr>'
+            for share in self.bar.split
+        )
+        self.causes.setHtml(f'<table width="100%" cellspacing="0" cellpadding="1">{rows}</table>')

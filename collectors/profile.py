@@ -74,6 +74,7 @@ class Events(_Table, kw_only=True):
 class Keys(_Table, kw_only=True):
     capture: list[str] = field(default_factory=lambda: ["Ctrl+Shift+T", "Ctrl+Shift+F9"])
     hud: list[str] = field(default_factory=lambda: ["Ctrl+Shift+F8"])
+    launches: list[str] = field(default_factory=lambda: ["Ctrl+Shift+C", "Ctrl+Shift+F7"])  # the next frame's
 
 
 class Profile(_Table, kw_only=True):

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tomllib
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +58,10 @@ class Shortcut(NamedTuple):
         return next(str(name[3:]) for name, code in vars(latin1).items() if code == ord(self.key.lower()))
 
 
+# Terminals copy with it, and what it captures is private: it counts only where it is surely meant for gpulane.
+COPY_KEY = Shortcut(("Ctrl", "Shift"), "C")
+
+
 def parse_shortcut(text: str) -> Shortcut:
     *held, key = re.split(r"\+(?=.)", "".join(text.split()))
     if unknown := [name for name in held if name.lower() not in _MODIFIERS]:
@@ -106,15 +110,43 @@ def checked(table: dict[str, Any]) -> Profile:
     except msgspec.ValidationError as error:
         raise GpulaneError(_explain(str(error))) from error
     uses: dict[Shortcut, str] = {}
+    chooses_launch_keys = "launches" in table.get("keys", {})
     for use, texts in msgspec.structs.asdict(profile.keys).items():
         for text in texts:
             try:
                 shortcut = parse_shortcut(text)
             except GpulaneError as error:
                 raise GpulaneError(f"keys.{use}: {error}") from error
-            if uses.setdefault(shortcut, use) != use:
+            if uses.setdefault(shortcut, use) == use:
+                continue
+            if use == "launches" and not chooses_launch_keys:  # a default gives way to the file's own use of its key
+                profile.keys.launches = [other for other in profile.keys.launches if other != text]
+            else:
                 raise GpulaneError(f"keys.{use}: {shortcut} is in keys.{uses[shortcut]} too")
+    if mistake := mistake_in_kernels(profile):
+        raise GpulaneError("kernels.{}: {}".format(*mistake))
     return profile
+
+
+def mistake_in_kernels(profile: Profile) -> tuple[str, str] | None:
+    """Its key and its message. Whether the tool's files and events exist is for the machine that runs it to say."""
+    if profile.kernels == Kernels():
+        return None
+    from collectors.kernels.choice import LaunchRange, tool_name
+    from collectors.kernels.tools import tool_named
+    from trace_store.kernel_filters import KernelFilter
+
+    checks: dict[str, Callable[[], object]] = {
+        "tool": lambda: (name := tool_name(profile)) and tool_named(name),
+        "filters": lambda: KernelFilter(profile.kernels.filters),
+        "launches": lambda: LaunchRange(profile.kernels.launches),
+    }
+    for key, check in checks.items():
+        try:
+            check()
+        except GpulaneError as error:
+            return key, str(error)
+    return None
 
 
 def save(name: str, profile: Profile, since: Profile | None = None) -> None:

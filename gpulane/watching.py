@@ -4,9 +4,11 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
+from analyzer_gui.state.saved import remember_trace
 from collectors.launch import starting_environment
-from collectors.live.protocol import Launch
+from collectors.live.protocol import Launch, Message, Saved
 from collectors.live.remote import Relay
 from collectors.live.server import Server
 from collectors.live.session import Session
@@ -30,8 +32,13 @@ def watch(launch: Launch, window: list[str] | None) -> int:
     def window_is_open() -> bool:
         return analyzer is not None and analyzer.poll() is None
 
+    def tell(message: Message) -> None:
+        show(message)
+        if isinstance(message, Saved) and not launch.output:
+            remember_trace(Path(message.path))
+
     with ExitStack() as signals:
-        with Server(show) as server:
+        with Server(tell) as server:
             session = Relay(launch, server) if launch.host else Session(launch, environment, server, has_terminal=True)
             signals.enter_context(passing_signals(session.send_signal, interrupt, shares_terminal=not launch.host))
             if window is not None:

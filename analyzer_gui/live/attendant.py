@@ -19,7 +19,7 @@ from analyzer_gui.live.x11 import X11
 from analyzer_gui.state.saved import remember_trace
 from collectors.live.places import socket_folder
 from collectors.live.protocol import Saved
-from collectors.profiles import Shortcut, parse_shortcut
+from collectors.profiles import COPY_KEY, Shortcut, parse_shortcut
 from trace_store.errors import GpulaneError
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Attendant(QObject):
         self.socket: Path | None = None  # where another process can join the session, once that is known
         self.hud: Hud | None = None
         self.analyzer: SystemAnalyzer | None = None
-        self.keys: dict[str, list[str]] = {"capture": [], "hud": []}  # those that work, as text
+        self.keys: dict[str, list[str]] = {"capture": [], "hud": [], "launches": []}  # those that work, as text
         self._shortcuts: dict[str, list[Shortcut]] = {}
         self._wants_hud, self._joined = show_hud, time.time()
         self._x11: X11 | None = None
@@ -91,6 +91,11 @@ class Attendant(QObject):
     @property
     def hint(self) -> str:
         return f"{' or '.join(self.keys['capture'])} captures" if self.keys["capture"] else "“gpulane capture” captures"
+
+    @property
+    def launches_tip(self) -> str:
+        keys = f" ({' or '.join(self.keys['launches'])})" if self.keys["launches"] else ""
+        return f"Save the next frame's launches for “gpulane replay”, with their source and buffer contents{keys}"
 
     def toggle_hud(self) -> None:
         if self.hud:
@@ -175,13 +180,17 @@ class Attendant(QObject):
         for use, shortcuts in self._shortcuts.items():
             if self._x11 and self._x11.is_down(shortcuts, keycode) and self._is_on_duty():
                 in_analyzer = self.analyzer is not None and self.analyzer.isActiveWindow()
+                is_copy = use == "launches" and self._x11.is_down([COPY_KEY], keycode)
+                is_meant = self._x11.has_focus if is_copy else self._x11.is_listening
                 # With no program, there is nothing for a key in another application to be about.
-                if in_analyzer or (self.session.command and self._x11.is_listening(self.session.local_pids)):
+                if in_analyzer or (self.session.command and is_meant(self.session.local_pids)):
                     self._perform(use)
 
     def _perform(self, use: str) -> None:
         if use == "capture":
             self.session.capture("hotkey")
+        elif use == "launches":
+            self.session.capture_launches("hotkey")
         elif self.hud:
             self.hud.cycle()
             self.changed.emit()

@@ -7,12 +7,12 @@ from typing import Any
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from analyzer_gui.live.bus import Body, Bus
-from collectors.profiles import Shortcut
+from collectors.profiles import COPY_KEY, Shortcut
 
 _SHORTCUTS = "org.freedesktop.portal.GlobalShortcuts"
 _PATH = "/org/freedesktop/portal/desktop"
 _MODIFIERS = {"Ctrl": "CTRL", "Alt": "ALT", "Shift": "SHIFT", "Super": "LOGO"}
-_DESCRIPTIONS = {"capture": "Capture a trace", "hud": "Cycle the HUD"}
+_DESCRIPTIONS = {"capture": "Capture a trace", "hud": "Cycle the HUD", "launches": "Capture the next frame's launches"}
 _ADVICE = "Bind a key to “gpulane capture” in the desktop's keyboard settings instead."
 # The compositor takes a key from every application, and this one opens a tab in terminals and browsers.
 _SHARED = Shortcut(("Ctrl", "Shift"), "T")
@@ -21,7 +21,7 @@ _SHARED = Shortcut(("Ctrl", "Shift"), "T")
 class Portal(QObject):
     """Holds the keys until it is closed."""
 
-    activated = Signal(str)  # "capture" or "hud"
+    activated = Signal(str)  # a use, as a profile's keys name them
     bound = Signal(object)  # for each of those, its keys as the compositor writes them
     refused = Signal(str)
 
@@ -29,7 +29,8 @@ class Portal(QObject):
         super().__init__()
         self._wanted: dict[str, tuple[str, str]] = {}
         for use, shortcuts in keys.items():
-            for shortcut in [one for one in shortcuts if one != _SHARED] or shortcuts:
+            free = [one for one in shortcuts if (use, one) != ("launches", COPY_KEY)]
+            for shortcut in [one for one in free if one != _SHARED] or free:
                 trigger = "+".join([*(_MODIFIERS[name] for name in shortcut.modifiers), shortcut.keysym_name])
                 # A compositor remembers the key of each id, so another key needs another id.
                 self._wanted[f"{use}-{hashlib.sha256(trigger.encode()).hexdigest()[:8]}"] = use, trigger

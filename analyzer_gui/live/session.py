@@ -12,6 +12,7 @@ from collectors.live.client import Connection
 from collectors.live.protocol import (
     Capture,
     CaptureFailed,
+    CaptureLaunches,
     EndCapture,
     Ended,
     Hello,
@@ -90,11 +91,18 @@ class Session(QObject):
         return self.hello is not None and self.ended is None
 
     @property
+    def can_capture_launches(self) -> bool:
+        return self.is_running and bool(self.command) and self.status.launches is None
+
+    @property
     def local_pids(self) -> set[int]:
         return {self.hello.pid, *self.status.pids} - {0} if self.hello and not self.host else set()
 
     def capture(self, reason: str) -> None:
         self._send(Capture(reason=reason))
+
+    def capture_launches(self, reason: str) -> None:
+        self._send(CaptureLaunches(reason=reason))
 
     def toggle_capture(self, reason: str) -> None:
         self._send(EndCapture() if self.status.capture else Capture(reason=reason))
@@ -135,6 +143,8 @@ class Session(QObject):
             return _outcome(self.ended, started=self.hello is not None)
         if not self.hello:
             return f"Connecting to {self.host}…" if self.host else "Starting…", "muted"
+        if self.status.launches is not None:
+            return "Capturing launches…", "error"
         if self.status.capture:
             left = max(0, self.status.capture[1] - self.time)
             return f"Capturing, {left:.0f} s left" if left < 1e6 else "Capturing", "error"

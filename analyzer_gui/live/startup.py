@@ -3,14 +3,13 @@
 import os
 from collections.abc import Callable
 from importlib.resources import files
-from string import Template
 
 from PySide6.QtCore import QLoggingCategory
 from PySide6.QtWidgets import QApplication
 
 from analyzer_gui import lifecycle
 from analyzer_gui.state.saved import Settings
-from analyzer_gui.theme import apply_theme, current_theme, icon, running_application
+from analyzer_gui.theme import apply_theme, icon
 
 DESKTOP_FILES = files("gpulane_resources") / "desktop"
 
@@ -31,11 +30,6 @@ def start() -> QApplication:
 
 def restyle() -> None:
     apply_theme(Settings.load().theme)
-    theme, started = current_theme(), running_application()
-    forms = Template((DESKTOP_FILES / "forms.qss").read_text("utf-8"))
-    sheet = forms.substitute(theme.chrome, folder=DESKTOP_FILES, theme=theme.name)
-    if not started.styleSheet().endswith(sheet):
-        started.setStyleSheet(started.styleSheet() + sheet)
 
 
 def run(leave: Callable[[], object]) -> int:

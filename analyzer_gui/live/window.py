@@ -66,6 +66,7 @@ class SystemAnalyzer(QMainWindow):
     def _build_toolbar(self) -> None:
         stack = self.stack
         self.record = action(self, "Capture", "", lambda: self._session.toggle_capture("button"))
+        self.camera = action(self, " Launches", "camera", lambda: self._session.capture_launches("button"))
         self.pause = action(self, "Pause", "pause", stack.toggle_pause, "Space")
         self.hud = action(self, " HUD", "hud", self._attendant.toggle_hud)
         self.hud.setCheckable(True)
@@ -91,7 +92,7 @@ class SystemAnalyzer(QMainWindow):
         self.toolbar = bar = QToolBar(movable=False, iconSize=QSize(18, 18))
         bar.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         bar.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
-        bar.addAction(self.record)
+        bar.addActions([self.record, self.camera])
         bar.addSeparator()
         bar.addAction(self.pause)
         bar.addWidget(panel(row(self.spans), margins=(4, 3)))
@@ -124,6 +125,8 @@ class SystemAnalyzer(QMainWindow):
         self.record.setIcon(icon("stop" if status.capture else "record", "error"))
         self.record.setToolTip(markup.tooltip("Stop now, and save" if status.capture else f"{attendant.hint} too"))
         self.record.setEnabled(session.is_running)
+        self.camera.setToolTip(markup.tooltip(attendant.launches_tip))
+        self.camera.setEnabled(session.can_capture_launches)
         is_paused = self.stack.paused_at is not None
         self.pause.setText(" Resume" if is_paused else " Pause")
         self.pause.setIcon(icon("run", "accent") if is_paused else icon("pause"))

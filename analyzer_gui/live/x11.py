@@ -82,6 +82,9 @@ class X11(QObject):
         own = [window for window in self.windows() if window.pids & pids]
         if not own or not all(window.is_managed for window in own):  # unmanaged ones grab the keyboard instead
             return True
+        return self.has_focus(pids)
+
+    def has_focus(self, pids: set[int]) -> bool:
         focus = self._display.get_input_focus().focus
         if focus == X.PointerRoot:
             focus = self._root.query_pointer().child

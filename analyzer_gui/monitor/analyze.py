@@ -2,15 +2,18 @@
 
 import shlex
 from collections.abc import Callable
+from copy import deepcopy
+from itertools import pairwise
 from pathlib import Path
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QSize, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
 
 from analyzer_gui import dialogs
 from analyzer_gui.live.widgets import action, button, column, label, panel, row, selectable, show_text
 from analyzer_gui.monitor import runs
-from analyzer_gui.monitor.forms import dialog_layout, form, mark_invalid
+from analyzer_gui.monitor.forms import align_titles, dialog_layout, form, mark_invalid, scrolling
+from analyzer_gui.monitor.kernel_fields import KernelFields
 from analyzer_gui.monitor.lists import list_heading
 from analyzer_gui.monitor.runs import FieldError, Run
 from analyzer_gui.monitor.summary import summarise
@@ -19,6 +22,7 @@ from analyzer_gui.panes.entries import EntryList
 from collectors import profiles
 from collectors.launch import program_name
 from collectors.live.protocol import Ended, Launch
+from collectors.profile import Events, Kernels, Profile
 from trace_store.errors import GpulaneError
 
 _NOT_FOUND = 127  # as a shell has it
@@ -65,12 +69,16 @@ class AnalyzeDialog(QDialog):
         )
         choice.setStretch(0, 1)
         side = column(list_heading("History", tool_button(self._forget)), self._history_pane, spacing=0)
-        page = panel(column(fields, None, self.problem), "page", (20, 18))
+        self._fields, self._chosen, self._loaded = fields, Profile(), Profile()
+        self.kernels = KernelFields(self._chosen)
+        self._body = column(fields, self.kernels, None, spacing=fields.verticalSpacing())
+        self.problem.setContentsMargins(20, 8, 20, 12)
+        page = panel(column(scrolling(panel(self._body, "page", (20, 18))), self.problem, spacing=0), "page")
         dialog_layout(self, side, page, None, button("Cancel", self.reject), self.run)
-        self.resize(880, 440)
+        self.resize(self.screen().availableSize().boundedTo(QSize(920, 680)))
 
         self.host.textChanged.connect(self._follow_host)
-        self.profile.currentTextChanged.connect(self._summarise)
+        self.profile.currentTextChanged.connect(self._take_profile)
         self.history.currentRowChanged.connect(self._recall)
         self.history.itemDoubleClicked.connect(self._run)
         self.list_profiles()
@@ -85,6 +93,7 @@ class AnalyzeDialog(QDialog):
             getattr(self, name).setCursorPosition(0)
         self.environment.setPlainText(run.environment)
         self.list_profiles(run.profile)
+        self._take_profile(run.profile, run.inside)
         self.hud.setChecked(run.hud)
         self.analyzer.setChecked(run.analyzer)
         self._follow_host()
@@ -100,10 +109,12 @@ class AnalyzeDialog(QDialog):
         show_text(self.problem, problem[:1].upper() + problem[1:])
         self.run.setEnabled(True)
         self.run.setText("Run")
-        for name in ("program", "arguments", "folder", "host"):
-            mark_invalid(getattr(self, name), name == field)
+        edits = {name: getattr(self, name) for name in ("program", "arguments", "folder", "host")}
+        edits |= {name: getattr(self.kernels, name) for name in ("filters", "launches", "routine")}
+        for name, edit in edits.items():
+            mark_invalid(edit, name == field)
         if field:
-            getattr(self, field).setFocus()
+            getattr(self if hasattr(self, field) else self.kernels, field).setFocus()
 
     def explain_failure(self, ended: Ended) -> None:
         problem, (_, *rest) = ended.explanation, self.program.text().split(maxsplit=1) or [""]
@@ -123,6 +134,7 @@ class AnalyzeDialog(QDialog):
             profile=self.profile.currentText(),
             hud=self.hud.isChecked(),
             analyzer=self.analyzer.isChecked(),
+            inside=None if self._chosen == self._loaded else (self._chosen.kernels, self._chosen.events),
         )
         try:
             launch = run.launch()
@@ -162,11 +174,24 @@ class AnalyzeDialog(QDialog):
         for browser in self._browsers:
             browser.setEnabled(not is_remote)
 
-    def _summarise(self, name: str) -> None:
+    def _take_profile(self, name: str, inside: tuple[Kernels, Events] | None = None) -> None:
+        """The choice of tool starts as the profile has it."""
         try:
-            self._summary.setText(summarise(profiles.load(name)) if name else "")
+            self._loaded = profiles.load(name or profiles.DEFAULT)
         except GpulaneError as error:
+            self._loaded = Profile()
             self._summary.setText(str(error))
+        else:
+            self._summary.setText(summarise(self._loaded))
+        self._chosen = deepcopy(self._loaded)
+        self._chosen.kernels, self._chosen.events = deepcopy(inside) or (self._chosen.kernels, self._chosen.events)
+        old, self.kernels = self.kernels, KernelFields(self._chosen)
+        self._body.replaceWidget(old, self.kernels)
+        old.hide()
+        old.deleteLater()
+        align_titles(self._fields, self.kernels.form)
+        for before, after in pairwise([self.analyzer, *self.kernels.stops, self.run]):
+            self.setTabOrder(before, after)
 
     def _browse(self, title: str, mode: QFileDialog.FileMode, then: Callable[[str], object]) -> None:
         dialog = QFileDialog(self, title, self.folder.text() or str(Path(self.program.text()).parent))

@@ -45,6 +45,13 @@ def form(*rows: tuple[str, QWidget | QLayout]) -> QFormLayout:
     return made
 
 
+def align_titles(*forms: QFormLayout) -> None:
+    items = (one.itemAt(number, QFormLayout.ItemRole.LabelRole) for one in forms for number in range(one.rowCount()))
+    titles = [title for item in items if item and (title := item.widget())]
+    for title in titles:
+        title.setMinimumWidth(max(other.sizeHint().width() for other in titles))
+
+
 def scrolling(content: QWidget) -> QScrollArea:
     area = QScrollArea(widgetResizable=True)
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)

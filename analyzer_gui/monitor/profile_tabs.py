@@ -1,4 +1,4 @@
-"""The Tracing, Metrics and Keys tabs of Profiles. Each edits its part of a profile in place."""
+"""The Tracing, Metrics, Kernels and Keys tabs of Profiles. Each edits its part of a profile in place."""
 
 import math
 from typing import Any
@@ -22,15 +22,20 @@ from analyzer_gui.live.series import UNITS
 from analyzer_gui.live.widgets import column, label, panel, row, selectable, short_path
 from analyzer_gui.monitor.doctor import Doctor
 from analyzer_gui.monitor.forms import bound_check, bound_number, bound_text, form, scrolling
+from analyzer_gui.monitor.kernel_fields import KernelFields
 from collectors.live.places import trace_folder
-from collectors.profile import Keys, Metrics, Tracing
+from collectors.profile import Keys, Metrics, Profile, Tracing
 from collectors.profiles import parse_shortcut
 from collectors.sources.gpu.selection import COUNTED, SETS
 from trace_store.analysis.metrics import METRICS
 from trace_store.errors import GpulaneError
 
 _APIS: dict[Any, str] = {"opencl": "OpenCL", "opengl": "OpenGL", "vulkan": "Vulkan", "vaapi": "VA-API", "itt": "ITT"}
-KEY_TITLES = {"capture": "&Capture a trace", "hud": "Cycle the &HUD"}
+KEY_TITLES = {"capture": "&Capture a trace", "launches": "Capture &launches", "hud": "Cycle the &HUD"}
+_LAUNCH_KEYS = (
+    "A capture of launches holds the next frame's kernel source and buffer contents. Terminals copy with "
+    "Ctrl+Shift+C, so that key works only in the program's own window and in its System Analyzer."
+)
 _X11_KEYS = (
     "A key works while the program has the focus, or anywhere if the program has no window. "
     "gpulane only listens, so other applications get the key too."
@@ -152,12 +157,17 @@ def metrics_tab(metrics: Metrics, doctor: Doctor) -> QWidget:
     )
 
 
+def kernels_tab(profile: Profile) -> QWidget:
+    return _page(KernelFields(profile), None)
+
+
 def keys_tab(keys: Keys) -> QWidget:
     fields = form(*((title, _key_fields(keys, use)) for use, title in KEY_TITLES.items()))
     page = _page(
         label("Click a field and press the keys.", "muted"),
         fields,
         4,
+        label(_LAUNCH_KEYS, "muted", wrap=True),
         label("The HUD goes from full to minimal to hidden.", "muted", wrap=True),
         label(_WAYLAND_KEYS if is_wayland() else _X11_KEYS, "muted", wrap=True),
         label("The command “gpulane capture” does what the key does, on any desktop.", "muted", wrap=True),

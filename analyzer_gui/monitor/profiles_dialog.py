@@ -1,5 +1,6 @@
 """The Profiles dialog. Nothing reaches the files before Save."""
 
+import re
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from analyzer_gui.live.widgets import action, button, column, label, panel, sele
 from analyzer_gui.monitor.doctor import Doctor
 from analyzer_gui.monitor.forms import dialog_layout
 from analyzer_gui.monitor.lists import list_heading
-from analyzer_gui.monitor.profile_tabs import KEY_TITLES, keys_tab, metrics_tab, tracing_tab
+from analyzer_gui.monitor.profile_tabs import KEY_TITLES, kernels_tab, keys_tab, metrics_tab, tracing_tab
 from analyzer_gui.monitor.summary import summarise
 from analyzer_gui.monitor.trigger_tab import TriggerTab
 from analyzer_gui.panes.base import Caption, Explained, tool_button
@@ -46,7 +47,7 @@ def _mistake_in(profile: Profile) -> str:
     try:
         profiles.checked(msgspec.to_builtins(profile))
     except GpulaneError as error:
-        text = str(error).replace("`", "")
+        text = re.sub(r"^kernels\.\w+: ", "", str(error).replace("`", ""))
         for use, title in KEY_TITLES.items():
             text = text.replace(f"keys.{use}", f"“{title.replace('&', '')}”")
         return text
@@ -111,6 +112,7 @@ class ProfilesDialog(QDialog):
         self.tabs.addTab(tracing_tab(draft.profile.tracing, self._doctor), "Tracing")
         self.tabs.addTab(metrics_tab(draft.profile.metrics, self._doctor), "Metrics")
         self.tabs.addTab(TriggerTab(draft.profile.triggers), "Trigger")
+        self.tabs.addTab(kernels_tab(draft.profile), "Kernels")
         self.tabs.addTab(keys_tab(draft.profile.keys), "Keys")
         self.tabs.setCurrentIndex(max(0, current))
         self._body.explain(

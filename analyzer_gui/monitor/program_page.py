@@ -35,6 +35,7 @@ class ProgramPage(QWidget):
         self._name, self._command, self.state = Caption(style="title"), Caption(), label()
         self.explanation = selectable(label("", "warning", wrap=True))
         self.capture = button("Capture", lambda: session.toggle_capture("button"), icon("record", "error"))
+        self.camera = button("Capture Launches", lambda: session.capture_launches("button"), icon("camera"))
         self.analyzer = button("System Analyzer", attendant.open_analyzer, icon("counter"))
         self.hud = button("HUD", attendant.toggle_hud, icon("hud"))
         self.end = button("End Program", self._end)
@@ -46,7 +47,7 @@ class ProgramPage(QWidget):
         page = column(
             column(row(self._name, self.state), self._command, spacing=2),
             4,
-            row(self.capture, self.again, self.analyzer, self.hud, None, self.end, self.dismiss),
+            row(self.capture, self.camera, self.again, self.analyzer, self.hud, None, self.end, self.dismiss),
             self.explanation,
             6,
             label("Traces and messages", "heading"),
@@ -88,9 +89,11 @@ class ProgramPage(QWidget):
         self.capture.setIcon(icon("stop" if is_capturing else "record", "error"))
         self.capture.setToolTip(markup.tooltip(f"{self.attendant.hint} too"))
         self.hud.setText(" Hide HUD" if self.attendant.shows_hud else " Show HUD")
-        for live in (self.capture, self.hud, self.end):
+        for live in (self.capture, self.camera, self.hud, self.end):
             live.setVisible(not session.ended)
             live.setEnabled(session.is_running)
+        self.camera.setEnabled(session.can_capture_launches)
+        self.camera.setToolTip(markup.tooltip(self.attendant.launches_tip))
         self.analyzer.setEnabled(bool(session.histories))
         self.again.setVisible(session.ended is not None and session.launch is not None)
         self.dismiss.setVisible(not session.is_running)

@@ -3,6 +3,7 @@
 import re
 import shlex
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 import msgspec
@@ -10,7 +11,9 @@ import platformdirs
 
 from analyzer_gui.state.saved import read_saved, write_saved
 from collectors import profiles
+from collectors.kernels.choice import checked_tool, tool_name
 from collectors.live.protocol import Launch
+from collectors.profile import Events, Kernels, Profile
 from trace_store.errors import GpulaneError
 
 _MOST_KEPT = 30
@@ -33,6 +36,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     profile: str = profiles.DEFAULT
     hud: bool = True
     analyzer: bool = False
+    inside: tuple[Kernels, Events] | None = None  # in place of the profile's
 
     def launch(self) -> Launch:
         """Whether the program and its folder exist is for the session to say, as they may be on another machine."""
@@ -47,6 +51,7 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
             profile = profiles.load(self.profile)
         except GpulaneError as error:
             raise FieldError("profile", str(error)) from error
+        self._choose_tool(profile)
         return Launch(
             command=[self._expanded(self.program), *self._arguments()],
             folder=self.folder,
@@ -54,6 +59,20 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
             profile=profile,
             host=self.host,
         )
+
+    def _choose_tool(self, profile: Profile) -> None:
+        if self.inside:
+            profile.kernels, profile.events = deepcopy(self.inside)
+        if mistake := profiles.mistake_in_kernels(profile):
+            raise FieldError(*mistake)
+        if not tool_name(profile) or self.host:  # there, the session checks the rest before it starts the program
+            return
+        if routine := profile.kernels.routine:
+            profile.kernels.routine = str(Path(self._expanded(self.folder), self._expanded(routine)).absolute())
+        try:
+            checked_tool(profile, Path())
+        except GpulaneError as error:
+            raise FieldError("routine" if profile.kernels.tool == "routine" else "tool", str(error)) from error
 
     def _expanded(self, path: str) -> str:
         if path != "~" and not path.startswith("~/"):

@@ -6,6 +6,9 @@ from collectors.profile import Profile
 
 
 def summarise(profile: Profile) -> str:
+    if tool := profile.kernels.tool or "events" * bool(profile.events.chosen):
+        work = "counts hardware events" if tool == "events" else f"runs the {tool} tool"
+        return f"Captures the whole run, and {work}."
     tracing, count = profile.tracing, len(profile.triggers)
     causes = ["at startup"] * tracing.startup + [f"on {count} trigger{'s' * (count > 1)}"] * bool(count)
     causes.append(f"on {profile.keys.capture[0]}" if profile.keys.capture else "on request")

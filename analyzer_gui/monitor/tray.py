@@ -53,6 +53,7 @@ class Tray(QSystemTrayIcon):
             program = menu.addMenu(icon("process"), menu_text(attendant.session.name))
             capture = partial(attendant.session.toggle_capture, "tray")
             program.addAction(icon("record", "error"), "Stop Capture" if is_capturing else "Capture", capture)
+            program.addAction(icon("camera"), "Capture Launches", partial(attendant.session.capture_launches, "tray"))
             program.addAction(icon("counter"), "System Analyzer", attendant.open_analyzer)
             program.addAction(icon("hud"), "Hide HUD" if attendant.shows_hud else "Show HUD", attendant.toggle_hud)
         if not running:

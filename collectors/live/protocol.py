@@ -13,7 +13,7 @@ import msgspec
 from collectors.profile import Profile
 from trace_store.errors import GpulaneError
 
-VERSION = 1
+VERSION = 2
 _LENGTH = struct.Struct("<I")
 _LONGEST_MESSAGE = 16 << 20
 
@@ -47,6 +47,12 @@ class Capture(_Message, kw_only=True):
     reason: str
 
 
+class CaptureLaunches(_Message, kw_only=True):
+    """Saves the next frame's launches for replay. It is answered by `Status.launches`, or else by `CaptureFailed`."""
+
+    reason: str
+
+
 class EndCapture(_Message):
     """Ends the capture in progress early, and saves it."""
 
@@ -73,6 +79,7 @@ class Status(_Message, kw_only=True):
 
     pids: list[int] = []  # the program and its descendants
     capture: tuple[float, float] | None = None  # when the one in progress was asked for, and when it will end
+    launches: float | None = None  # when the capture of launches that is in progress was asked for
     saving: int = 0  # captures that are being saved or fetched
     time_one_in: int = 1  # above 1, only a sample of commands is timed, and what follows from them is an estimate
     has_calls: bool = False
@@ -149,7 +156,7 @@ class FilePart(_Message, kw_only=True):
 
 
 Message = (
-    Launch | Capture | EndCapture | SendSignal | Fetched
+    Launch | Capture | CaptureLaunches | EndCapture | SendSignal | Fetched
     | Hello | Status | Update | Output | Notice | Saved | CaptureFailed | Ended | FilePart
 )  # fmt: skip
 _DECODER = msgspec.msgpack.Decoder(Message)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from pyopencl import _cl  # enqueue_copy knows only 2D and 3D images
 
 from collectors.replay.checking import BLOCK_BYTES
 from trace_store.captured_launches import CapturedArgument, CapturedLaunch, Image, contents
@@ -30,14 +31,20 @@ class Arguments:
     def restore(self, indices: list[int]) -> None:
         for index in indices:
             for start, block in self._blocks(index, self._before[index]):
-                cl.enqueue_copy(self._queue, self.values[index], block, **self._place(index, "dst_offset", start))
+                if image := self._arguments[index].image:
+                    _cl._enqueue_write_image(self._queue, self.values[index], (0, 0, 0), image.size, block.data)
+                else:
+                    cl.enqueue_copy(self._queue, self.values[index], block, dst_offset=start)
                 self._data.release_pages()
 
     def read(self, index: int, beside: Array) -> Iterator[tuple[Array, Array]]:
         """Blocks of `beside`, each with what the device has there."""
         for start, block in self._blocks(index, beside):
             found = np.empty_like(block)
-            cl.enqueue_copy(self._queue, found, self.values[index], **self._place(index, "src_offset", start))
+            if image := self._arguments[index].image:
+                _cl._enqueue_read_image(self._queue, self.values[index], (0, 0, 0), image.size, found.data)
+            else:
+                cl.enqueue_copy(self._queue, found, self.values[index], src_offset=start)
             yield block, found
             self._data.release_pages()
 
@@ -47,10 +54,6 @@ class Arguments:
     def _blocks(self, index: int, whole: Array) -> Iterator[tuple[int, Array]]:
         step = len(whole) if self._arguments[index].image else BLOCK_BYTES
         return ((start, whole[start : start + step]) for start in range(0, len(whole), step))
-
-    def _place(self, index: int, offset_name: str, start: int) -> dict[str, Any]:
-        image = self._arguments[index].image
-        return {"origin": (0, 0, 0), "region": image.size} if image else {offset_name: start}
 
     def _value(self, argument: CapturedArgument) -> Any:
         match argument.kind:

@@ -147,11 +147,13 @@ class _Player:
 
     def _launch(self, queue: cl.CommandQueue, kernel: cl.Kernel, launch: CapturedLaunch) -> int:
         self._begin("running", self._job.time_limit_s)
-        used = slice(launch.dimensions)
-        local_size = launch.local_size[used] if launch.local_size else None
+        used = launch.dimensions
+        local_size = launch.local_size[:used] if launch.local_size else None
         began = time.perf_counter_ns()
         try:
-            event = cl.enqueue_nd_range_kernel(queue, kernel, launch.global_size[used], local_size, launch.offset[used])
+            event = cl.enqueue_nd_range_kernel(
+                queue, kernel, launch.global_size[:used], local_size, launch.offset[:used]
+            )
         except cl.Error as error:
             most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, queue.device)
             groups = (

@@ -14,6 +14,7 @@ from typing import Self
 
 import msgspec
 
+from collectors.drivers import registered
 from collectors.kernels.choice import LaunchRange
 from collectors.loading import convert, needs_conversion
 from collectors.replay import job as jobs
@@ -44,6 +45,20 @@ class Wishes:
     runs_original: bool = True  # beside the edited source
 
 
+class Listed(msgspec.Struct, kw_only=True):
+    launch: int  # its place in the capture, from 1
+    kernel: str
+    hash: str
+    number: int  # among its kernel's launches in the program
+    program: int
+    has_source: bool
+    device: str
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    memory_bytes: int
+    captured_ns: int | None
+
+
 class Play:
     """A context manager. Either use `run`, or start `command` in some other way and then ask for `results`."""
 
@@ -64,6 +79,26 @@ class Play:
 
     def __exit__(self, *_: object) -> None:
         self._temporary.cleanup()
+
+    def listed(self) -> list[Listed]:
+        return [
+            Listed(
+                launch=place,
+                kernel=launch.identity.name,
+                hash=f"{launch.identity.hash:016x}",
+                number=launch.number,
+                program=launch.program + 1,
+                has_source=self.capture.programs[launch.program].is_source,
+                device=launch.device,
+                global_size=launch.global_size[: launch.dimensions],
+                local_size=launch.local_size[: launch.dimensions] if launch.local_size else None,
+                memory_bytes=sum(
+                    size for *_, size in {(a.memory, a.offset, a.size) for a in launch.arguments if a.before}
+                ),
+                captured_ns=captured_duration(self.data, launch),
+            )
+            for place, launch in self.chosen.items()
+        ]
 
     def run(self) -> Iterator[Result]:
         """Results as they come. After a crash, a new player takes the launches that are left."""
@@ -115,7 +150,10 @@ class Play:
             self.chosen = {place: launch for place, launch in self.chosen.items() if launch.program in edited}
         is_simulated = wishes.device.lower() == _OCLGRIND
         if is_simulated:
-            self._add_oclgrind()
+            self._offer_drivers([_find_oclgrind()])
+            self.environment = {f"OCLGRIND_{name}": str(n) for name, n in _OCLGRIND_LIMITS.items()} | self.environment
+        elif "OCL_ICD_FILENAMES" in self.environment:  # which pyopencl's own loader does not read
+            self._offer_drivers([driver.library for driver in registered() if driver.library])
         self._job = Job(
             capture=bytes(native.absolute()),
             steps=[],
@@ -155,21 +193,11 @@ class Play:
                 (target / SOURCE_NAME).write_bytes(source.read_bytes())
         return set(edits or numbers)
 
-    def _add_oclgrind(self) -> None:
-        """Its packages do not register it, since every program would then find it."""
-        program = shutil.which(_OCLGRIND)
-        prefixes = [Path(program).resolve().parents[1]] if program else []
-        patterns = [f"lib*/{folder}liboclgrind-rt-icd.so" for folder in ("", "oclgrind/", "*/oclgrind/")]
-        found = [path for prefix in (*prefixes, Path("/usr")) for pattern in patterns for path in prefix.glob(pattern)]
-        if not found:
-            raise GpulaneError(
-                "Oclgrind is not installed: there is no liboclgrind-rt-icd.so under /usr or beside `oclgrind`"
-            )
-        (self._folder / "oclgrind.icd").write_bytes(bytes(found[0]) + b"\n")
+    def _offer_drivers(self, libraries: list[str]) -> None:
+        for number, library in enumerate(dict.fromkeys(libraries)):
+            (self._folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
         self.environment.pop("OCL_ICD_FILENAMES", None)
         self.environment["OCL_ICD_VENDORS"] = f"{self._folder}/"
-        for name, value in _OCLGRIND_LIMITS.items():
-            self.environment.setdefault(f"OCLGRIND_{name}", str(value))
 
     def _ask(self, steps: list[Step]) -> None:
         self._job.steps = steps
@@ -206,6 +234,9 @@ class Play:
         if doing in ("running", "checking"):  # on a CPU, a stray write may strike later
             return f"the kernel {ending}; --tool races finds accesses out of bounds"
         problem = f"the driver {'hung' if status == -signal.SIGALRM else ending} while {doing or 'starting'}"
+        launch = self.chosen[self._job.steps[len(self._done)].launch]
+        if doing == "building" and not self.capture.programs[launch.program].is_source:
+            return f"the program gave only a binary, for {launch.device}, and {problem} it"
         if doing == "building" or self._done:
             return problem
         raise GpulaneError(f"{problem}; `gpulane doctor` may say which")
@@ -228,3 +259,13 @@ def _choose(launches: list[CapturedLaunch], wishes: Wishes, path: Path) -> dict[
         names = ", ".join(dict.fromkeys(launch.identity.name for launch in launches))
         raise GpulaneError(f"no captured launch is chosen; {path} has launches 1 to {len(launches)}, of: {names}")
     return chosen
+
+
+def _find_oclgrind() -> str:
+    """Its packages do not register it, since every program would then find it."""
+    program = shutil.which(_OCLGRIND)
+    for prefix in [Path(program).resolve().parents[1], Path("/usr")] if program else [Path("/usr")]:
+        for folder in ("", "oclgrind/", "*/oclgrind/"):
+            for library in prefix.glob(f"lib*/{folder}liboclgrind-rt-icd.so"):
+                return str(library)
+    raise GpulaneError("Oclgrind is not installed: there is no liboclgrind-rt-icd.so under /usr or beside `oclgrind`")

@@ -76,9 +76,8 @@ class BuiltProgram:
         with suppress(cl.Error, GpulaneError):
             program = self._build(self._what.code + f"\n\n{enabled}{answer}\n{probe}\n".encode(), "")
             key, device = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._context.devices[0]
-            return ("", *_ELEMENTS.values())[
-                cl.Kernel(program, "gpulane_probe").get_work_group_info(key, device)[0] - 1
-            ]
+            size: Any = cl.Kernel(program, "gpulane_probe").get_work_group_info(key, device)
+            return ("", *_ELEMENTS.values())[int(size[0]) - 1]
         return ""
 
     def _build(self, code: bytes, more_options: str) -> Any:

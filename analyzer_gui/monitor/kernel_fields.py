@@ -1,0 +1,126 @@
+"""The choice of a tool and its kernels, or of hardware events, in Analyze Application and in Profiles."""
+
+import re
+from pathlib import Path
+
+from PySide6.QtWidgets import QComboBox, QFileDialog, QLineEdit, QWidget
+
+from analyzer_gui import dialogs
+from analyzer_gui.live.widgets import button, column, fill, label, row, selectable, show_text
+from analyzer_gui.monitor.forms import bound_number, bound_text, form
+from collectors.kernels.tools import TOOLS, tool_named
+from collectors.profile import Events, Kernels, Profile
+from trace_store.errors import GpulaneError
+
+_EVENTS = "events"
+_TITLES = {"": "Nothing", **{name: name for name in TOOLS}, _EVENTS: "Hardware events"}
+_NO_TOOL = "A tool looks inside kernels, from the program's start to its end."
+_FILTER_GAP = re.compile(r"(?<![,\s])\s+(?=[IXix]\s*:)")
+_SETTING_GAP = re.compile(r"\s+(?=[\w-]+=)")
+
+
+class KernelFields(QWidget):
+    """Edits a profile's kernels and events in place. A field that is out of sight counts for nothing."""
+
+    def __init__(self, profile: Profile) -> None:
+        super().__init__()
+        self._profile = profile
+        self._typed = Kernels(routine=profile.kernels.routine, launches=profile.kernels.launches)
+        self._typed_events = Events(stall_threshold=profile.events.stall_threshold)
+        self.tool, self._summary = QComboBox(), selectable(label("", "muted", wrap=True))
+        self.tool.setObjectName("tool")
+        for name, title in _TITLES.items():
+            self.tool.addItem(title, name)
+        self.tool.setCurrentIndex(self.tool.findData(profile.kernels.tool or _EVENTS * bool(profile.events.chosen)))
+        self.filters = _edit(
+            "filters", " ".join(profile.kernels.filters), "All kernels. Or like I:subname:blur X:simd:8"
+        )
+        self.launches = bound_text(self._typed, "launches", "")
+        self.routine = bound_text(self._typed, "routine", "A file of analysis routines in OpenCL C")
+        settings = " ".join(f"{name}={value}" for name, value in profile.kernels.settings.items())
+        self.settings, self._meanings = (
+            _edit("settings", settings, "NAME=VALUE …"),
+            selectable(label("", "small", wrap=True)),
+        )
+        chosen = [*profile.events.chosen, "", ""][: max(2, len(profile.events.chosen))]
+        self.events = [
+            _edit(f"event {number}", name, "Another, if you like" if number else "From “gpulane events --list”")
+            for number, name in enumerate(chosen)
+        ]
+        threshold = bound_number(self._typed_events, "stall_threshold", "cycles", 0, 2**31 - 1, decimals=0)
+        browse = button("Browse…", self._browse)
+        self.stops = [
+            self.tool,
+            self.routine,
+            browse,
+            *self.events,
+            threshold,
+            self.filters,
+            self.launches,
+            self.settings,
+        ]
+        self._rows = {
+            "routine": ("&Routine", row(self.routine, browse)),
+            "events": ("E&vents", row(*self.events)),
+            "threshold": ("Stall thresh&old", row(threshold, None)),
+            "filters": ("F&ilters", row(self.filters)),
+            "launches": ("&Launches", row(self.launches)),
+            "settings": ("&Settings", column(self.settings, self._meanings, spacing=5)),
+        }
+        self.form = form(("Look i&nside", column(self.tool, self._summary, spacing=5)), *self._rows.values())
+        fill(self, self.form)
+        self._show_tool()
+        self.tool.currentIndexChanged.connect(self._change_tool)
+        threshold.valueChanged.connect(self._take)
+        for edit in (self.filters, self.launches, self.routine, self.settings, *self.events):
+            edit.textChanged.connect(self._take)
+
+    def _change_tool(self) -> None:
+        self.settings.clear()  # they were another tool's
+        self._show_tool()
+        self._take()
+
+    def _show_tool(self) -> None:
+        name, settings = self.tool.currentData(), {}
+        try:
+            self._summary.setText(tool_named(name).summary if name else _NO_TOOL)
+            settings = tool_named(name).settings if name else {}
+        except (GpulaneError, ImportError) as error:
+            self._summary.setText(str(error))
+        show_text(self._meanings, "\n".join(f"{setting}: {meaning}" for setting, meaning in settings.items()))
+        usual = "Each kernel's first" if name == "capture" else "All"
+        self.launches.setPlaceholderText(f"{usual}. Or, of each kernel, like 7, 1-10 or 100-")
+        shown = {"routine": name == "routine", "events": name == _EVENTS, "threshold": name == _EVENTS}
+        shown["settings"] = bool(settings or self.settings.text())
+        for key, (_, field) in self._rows.items():
+            self.form.setRowVisible(field, shown.get(key, bool(name)))
+
+    def _take(self) -> None:
+        name, profile = self.tool.currentData(), self._profile
+        profile.kernels, profile.events = Kernels(), Events()
+        if name:
+            pairs = (text.partition("=") for text in _SETTING_GAP.split(self.settings.text().strip()) if text)
+            profile.kernels = Kernels(
+                tool=name,
+                filters=list(filter(None, _FILTER_GAP.split(self.filters.text().strip()))),
+                launches=self._typed.launches,
+                routine=self._typed.routine * (name == "routine"),
+                settings={setting.strip(): value.strip() for setting, _, value in pairs},
+            )
+        if name == _EVENTS:
+            chosen = [text for edit in self.events if (text := edit.text().strip())]
+            profile.events = Events(chosen=chosen, stall_threshold=self._typed_events.stall_threshold)
+
+    def _browse(self) -> None:
+        dialog = QFileDialog(
+            self, "Analysis Routines", str(Path(self.routine.text()).parent), "OpenCL C (*.cl);;All (*)"
+        )
+        dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
+        dialog.fileSelected.connect(self.routine.setText)
+        dialogs.open_once(dialog)
+
+
+def _edit(name: str, text: str, placeholder: str) -> QLineEdit:
+    edit = QLineEdit(text, placeholderText=placeholder)
+    edit.setObjectName(name)
+    return edit

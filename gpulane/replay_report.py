@@ -1,0 +1,105 @@
+"""Captured launches and their replays, for the terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from collectors.replay.job import Difference, Result
+from collectors.replay.playing import Play
+from gpulane.text_tables import aligned, elided, printable, side_by_side
+from trace_store.units import format_bytes, format_duration
+
+_VERDICTS = {"identical": "identical", "close": "within tolerance", "different": "DIFFERENT", "failed": "FAILED"}
+_TIME_WIDTH = 9
+
+
+def print_launches(play: Play, as_json: bool) -> None:
+    rows = play.listed()
+    if as_json:
+        _print_json({"launches": rows})
+        return
+
+    def size(parts: Iterable[int] | None) -> str:
+        return "×".join(map(str, parts)) if parts else "any"
+
+    columns = [
+        aligned(["#", *(str(row.launch) for row in rows)]),
+        aligned(["Kernel", *(elided(printable(row.kernel)) for row in rows)], is_text=True),
+        aligned(["Its launch", *(f"{row.number:,}" for row in rows)]),
+        aligned(["Global", *(size(row.global_size) for row in rows)]),
+        aligned(["Local", *(size(row.local_size) for row in rows)]),
+        aligned(["Memory", *(format_bytes(row.memory_bytes) for row in rows)]),
+        aligned(["Time", *(_time(row.captured_ns) for row in rows)]),
+        aligned(["Program", *(f"{row.program}{', binary' * (not row.has_source)}" for row in rows)], is_text=True),
+        aligned(["Device", *(printable(row.device) for row in rows)], is_text=True),
+    ]
+    print(*side_by_side(columns), sep="\n")
+
+
+def print_results(play: Play, coming: Iterable[Result], as_json: bool, is_timed: bool = True) -> list[Result]:
+    """Each as it comes. An instrumented launch's time would mislead, so it can be left out."""
+    results: list[Result] = []
+    width = max(len("Kernel"), *(len(_name(launch.identity.name)) for launch in play.chosen.values()))
+
+    def line(number: object, kernel: str, *rest: str) -> str:
+        *times, verdict = rest
+        return "  ".join([f"{number:>5}", kernel.ljust(width), *(time.rjust(_TIME_WIDTH) for time in times), verdict])
+
+    device = ""
+    for result in coming:
+        if not is_timed:
+            result.median_ns, result.times_ns = None, []
+        original = results[-1] if result.is_edited and results and not results[-1].is_edited else None
+        results.append(result)
+        if as_json:
+            continue
+        if len(results) == 1 or result.device not in ("", device):
+            device = result.device
+            print(f"On {printable(device)}\n" * bool(device) + line("#", "Kernel", "Captured", "Replayed", "Outputs"))
+        times = _time(result.captured_ns), _time(result.median_ns)
+        verdict = _VERDICTS[result.verdict]
+        if original:
+            print(line("", "edited", "", times[1], verdict + _change(original.median_ns, result.median_ns)))
+        else:
+            print(line(result.launch, _name(result.kernel), *times, verdict + ", as edited" * result.is_edited))
+        print("".join(f"       {printable(told.expandtabs())}\n" for told in _details(result)), end="", flush=True)
+    if as_json:
+        _print_json({"results": results})
+    elif len(results) > 1:
+        counts = Counter[str](result.verdict for result in results)
+        print(", ".join(f"{counts[key]:,} {text.lower()}" for key, text in _VERDICTS.items() if counts[key]))
+    return results
+
+
+def _name(kernel: str) -> str:
+    return elided(printable(kernel))
+
+
+def _time(nanoseconds: int | None) -> str:
+    return "–" if nanoseconds is None else format_duration(nanoseconds)
+
+
+def _change(old: int | None, new: int | None) -> str:
+    if not old or not new:
+        return ""
+    return f", {old / new:.2f}× as fast" if new <= old else f", {new / old:.2f}× as slow"
+
+
+def _details(result: Result) -> Iterator[str]:
+    yield from result.problem.splitlines()
+    yield from map(_difference, result.differences)
+
+
+def _difference(found: Difference) -> str:
+    text = f"argument {found.argument}" + f" ({found.name})" * bool(found.name)
+    text += f": {found.beyond or found.changed:,} of {found.elements:,} {found.type} values differ"
+    if found.largest_error:
+        text += f", by up to {found.largest_error:.2g} relative"
+    elif not found.beyond and found.largest_error is None:
+        text += " by one step"
+    return text + f"; [{found.first}] is {found.found}, and was {found.expected}" * (found.first is not None)
+
+
+def _print_json(document: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(document)).decode())

@@ -1,0 +1,173 @@
+"""An OpenCL program with one scene for each argument. It prints a digest of what each scene computed."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+platform = next(one for one in cl.get_platforms() if os.environ.get("PLATFORM", "") in one.name and one.get_devices())
+context = cl.Context(platform.get_devices()[:1])
+queue = cl.CommandQueue(context)
+random = np.random.default_rng(7)
+
+INTEGERS = """
+uint mix(uint x) { x ^= x >> 16; x *= 0x7feb352du; return rotate(x, 13u) + mul_hi(x, 0x846ca68bu); }
+
+kernel void scramble(global const uint *in, global uint *out, global uint *bins, local uint *shared, int rounds) {
+    size_t item = get_global_id(0) - get_global_offset(0), lane = get_local_id(0);
+    uint x = in[item] + (uint)get_global_id(0);
+    for (int round = 0; round < rounds + (int)(lane % 3); round++)
+        x = mix(x);
+    shared[lane] = x;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    out[item] = x ^ shared[get_local_size(0) - 1 - lane];
+    atomic_inc(&bins[x % 16]);
+}
+"""
+
+
+def build(source, options=""):
+    return cl.Program(context, source).build(options, cache_dir=False)
+
+
+def buffer(values):
+    return cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+
+
+def launch(program, name, global_size, local_size, *arguments, offset=None):
+    kernel = cl.Kernel(program, name)
+    for index, argument in enumerate(arguments):
+        kernel.set_arg(index, argument)
+    cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, offset).wait()
+
+
+def read(memory):
+    cl.enqueue_copy(queue, values := np.empty(memory.size, np.uint8), memory)
+    return values
+
+
+def integers():
+    program, values = build(INTEGERS), buffer(random.integers(0, 2**32, 256, np.uint32))
+    out, bins = buffer(np.zeros(256, np.uint32)), buffer(np.zeros(16, np.uint32))
+    for rounds in (3, 4, 5, 6):
+        launch(
+            program, "scramble", (256,), (64,), values, out, bins, cl.LocalMemory(256), np.int32(rounds), offset=(1000,)
+        )
+    return read(out)
+
+
+def aliases():
+    program = build("""
+    typedef struct { int add; float unused; long times; } Step;
+    kernel void twice(global int *a, global int *b, global int *none, Step step) {
+        int i = get_global_id(0); a[i] += step.add; b[i] *= step.times; if (none) none[i] = 1; }
+    kernel void overlap(global int *whole, global int *part, global int *apart) {
+        int i = get_global_id(0); part[i] = i; apart[i] = whole[1024 + i] + whole[i]; }""")
+    data, step = buffer(np.arange(4096, dtype=np.int32)), np.array([(3, 0, 5)], "i4,f4,i8")
+    launch(program, "twice", (64,), None, data, data, None, step.tobytes())
+    parts = [data.get_sub_region(*region) for region in ((0, 8192), (4096, 256), (12288, 256))]
+    launch(program, "overlap", (64,), (8,), *parts)
+    return read(data)
+
+
+def images():
+    program = build("""
+    kernel void shift(read_only image2d_t in, sampler_t wrap, write_only image2d_t out) {
+        int2 at = (int2)(get_global_id(0), get_global_id(1));
+        write_imagef(out, at, read_imagef(in, wrap, (convert_float2(at) + 3.5f) / (float2)(13, 6))); }
+    kernel void gather(read_only image3d_t cube, read_only image1d_array_t rows, read_only image2d_array_t sheets,
+                       global uint4 *out) {
+        int x = get_global_id(0), y = get_global_id(1), z = get_global_id(2);
+        out[x + 5 * y + 20 * z] = read_imageui(cube, (int4)(x, y, z, 0)) + read_imageui(rows, (int2)(x, y))
+                                + read_imageui(sheets, (int4)(x, y, z, 0)); }""")
+
+    def image(channel, shape, array_size=0):
+        description = cl.ImageDescriptor()
+        kinds = ("IMAGE1D_ARRAY", "IMAGE2D_ARRAY") if array_size else (None, "IMAGE2D", "IMAGE3D")
+        description.image_type = getattr(cl.mem_object_type, kinds[len(shape) - 1])
+        description.shape, description.pitches = (*shape, 1)[:2] + (array_size or (*shape, 1)[2],), (0, 0)
+        description.num_mip_levels = description.num_samples = 0
+        pixels = random.integers(0, 256, 4 * np.prod(shape) * (array_size or 1), np.uint8)
+        layout = cl.ImageFormat(cl.channel_order.RGBA, channel)
+        return cl.Image(context, cl.mem_flags.COPY_HOST_PTR, layout, desc=description, hostbuf=pixels)
+
+    wrap = cl.Sampler(context, True, cl.addressing_mode.REPEAT, cl.filter_mode.NEAREST)
+    source, target = (image(cl.channel_type.UNORM_INT8, (13, 6)) for _ in range(2))
+    launch(program, "shift", (13, 6), None, source, wrap, target)
+    out, whole = buffer(np.zeros(240, np.uint32)), cl.channel_type.UNSIGNED_INT8
+    launch(
+        program, "gather", (5, 4, 3), None, image(whole, (5, 4, 3)), image(whole, (5,), 4), image(whole, (5, 4), 3), out
+    )
+    return read(out)
+
+
+def floats():
+    program = build("""
+    typedef float real;
+    kernel void scale(global real *x) { x[get_global_id(0)] *= 1.5f; }""")
+    launch(program, "scale", (64,), None, data := buffer(random.random(64, np.float32)))
+    return read(data)
+
+
+def includes():
+    """Its files are gone by the time of a replay."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = {
+            "work/near.h": "#define NEAR 1\n",
+            "lib/far.h": '#pragma once\n#include "deep/deeper.h"\n// caf\xe9\n',
+            "lib/deep/deeper.h": '#include "../../shared.h"\n',
+            "shared.h": "#define FAR 20\n",
+            "absolute.h": "#define ABSOLUTE 300\n",
+            "named/computed.h": "#define COMPUTED 4000\n",
+        }
+        for name, text in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_text(text, "latin-1")
+        os.chdir(Path(folder, "work"))
+        source = f"""#include "near.h"
+        #include <far.h>
+        #include "{folder}/absolute.h"
+        #define TEXT(x) #x
+        #define EXPANDED(x) TEXT(x)
+        #include EXPANDED(HOME/computed.h)
+        kernel void included(global int *out) {{ out[0] = NEAR + FAR + ABSOLUTE + COMPUTED + GIVEN; }}"""
+        program = build(source, f"-I . -I../lib -D HOME={folder}/named -DGIVEN=50000")
+        launch(program, "included", (1,), None, out := buffer(np.zeros(1, np.int32)))
+        os.chdir("/")
+    return read(out)
+
+
+def binary():
+    """From a file, as another run would have left it."""
+    program = cl.Program(context, context.devices, [Path(os.environ["BINARY"]).read_bytes()]).build()
+    launch(program, "opaque", (8,), None, out := buffer(np.zeros(8, np.int32)))
+    return read(out)
+
+
+def save_binary():
+    program = build("kernel void opaque(global int *out) { out[get_global_id(0)] = 77; }")
+    Path(os.environ["BINARY"]).write_bytes(program.binaries[0])
+    return b""
+
+
+def shared_memory():
+    values = cl.csvm_empty(context, 8, np.int32)
+    launch(build("kernel void pointed(global int *x) { x[0] = 1; }"), "pointed", (1,), None, cl.SVM(values))
+    return b""
+
+
+def large():
+    program = build("kernel void big(global int *x) { x[get_global_id(0) * 1024] += 1; }")
+    data = buffer(np.zeros(int(os.environ.get("MIB", 6)) << 18, np.int32))
+    for _ in range(int(os.environ.get("TIMES", 3))):
+        launch(program, "big", (data.size >> 12,), None, data)
+    return read(data)
+
+
+if __name__ == "__main__":
+    for scene in sys.argv[1:]:
+        print(scene, hashlib.sha256(globals()[scene]()).hexdigest(), flush=True)

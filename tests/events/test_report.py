@@ -1,7 +1,6 @@
 import json
 import math
 import random
-from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pytest
 
 from collectors.loading import load
 from gpulane.event_report import report_events
-from tests.events.aet_text import launch, write_counts
+from tests.events.reporting import Page, launch, write_counts
 from tests.support import run_gpulane
 from trace_store.analysis import events as analysis
 from trace_store.errors import GpulaneError
@@ -114,19 +113,6 @@ def test_files_have_safe_distinct_names_and_nothing_else_is_touched(tmp_path, re
     assert sorted(path.name for path in tmp_path.iterdir()) == names
     assert (tmp_path / "old.png").read_text() == "mine"
     assert (tmp_path / names[1]).read_bytes().startswith(b"\x89PNG")
-
-
-class Page(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.tags, self.texts = set(), []
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.texts.append(data.strip())
 
 
 def test_markup_in_the_html_table_stays_text(data, report, tmp_path):

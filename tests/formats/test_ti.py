@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from tests.events.aet_text import launch
+from tests.events.reporting import launch
 from trace_store import event_tables, tables
 from trace_store.errors import GpulaneError
 

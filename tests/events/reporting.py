@@ -1,4 +1,6 @@
-"""Small inputs for the reports of hardware events."""
+"""Small inputs for the reports of hardware events, and a reader of their pages."""
+
+from html.parser import HTMLParser
 
 import numpy as np
 
@@ -21,3 +23,16 @@ def write_counts(path, kernels, events, counts):
         attach_events(writer, Catalogue(kernels=kernels, events=events), [np.array(counts, COUNT)])
         writer.save(path)
     return TraceData.open(path)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts = set(), []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())

@@ -56,11 +56,21 @@ def _application() -> typer.Typer:
     return application
 
 
+def _run() -> None:
+    try:
+        _application()(prog_name="gpulane")
+    except (LookupError, ValueError, ArithmeticError, MemoryError):
+        from trace_store.data import check_open_traces
+
+        check_open_traces()
+        raise
+
+
 def main() -> None:
     # gpulane multiplies no matrices, and the idle threads would spin beside the program that is being measured.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
-        _application()(prog_name="gpulane")
+        _run()
     except GpulaneError as error:
         say(str(error))
         sys.exit(error.status)

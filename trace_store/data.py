@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from trace_store import validation
 from trace_store.arrays import runs_of
 from trace_store.columns import ColumnFolder
 from trace_store.details import Details
@@ -19,6 +20,8 @@ from trace_store.model import NO_TRACK, Array, Category, Ints, Manifest
 from trace_store.strings import StringTable
 
 Document = TypeVar("Document")
+_CHECKED_ON_OPENING = 32 << 20  # bytes; reading more would make a long trace slow to open
+_open_files: weakref.WeakValueDictionary[int, TraceFile] = weakref.WeakValueDictionary()
 
 
 class TraceData:
@@ -71,12 +74,11 @@ class TraceData:
         from trace_store import overview  # it imports this module
 
         file = TraceFile(path)
-        try:
-            data = cls(file.manifest, file)
-        except KeyError as error:
-            raise GpulaneError(f"{path} is damaged: it has no column {error}") from error
-        if not data._is_consistent():
-            raise GpulaneError(f"{path} is damaged: its columns do not fit together")
+        is_small = file.check(_CHECKED_ON_OPENING)
+        if fault := validation.fault_in(file.manifest, file, every_row=is_small):
+            raise GpulaneError(f"{path} is damaged: {fault}")
+        data = cls(file.manifest, file)
+        _open_files[id(file)] = file
         if file.manifest.overview_version != overview.VERSION:
             with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
                 data._overviews = rebuilt = ColumnFolder(Path(folder))
@@ -87,6 +89,8 @@ class TraceData:
     def overview(self, name: str) -> Array:
         """A column that trace_store.overview built."""
         if name not in self._overview_arrays:
+            if f"overview/{name}" not in self._overviews:
+                raise GpulaneError(f"the trace is damaged: it has no column overview/{name}")
             self._overview_arrays[name] = self._overviews[f"overview/{name}"]
         return self._overview_arrays[name]
 
@@ -108,7 +112,13 @@ class TraceData:
         except msgspec.DecodeError as error:
             raise GpulaneError(f"the trace is damaged: in {name}, {error}") from error
 
+    def check(self) -> None:
+        """Reads the whole file against its checksums, for work that would pass damage on."""
+        if isinstance(self._columns, TraceFile):
+            self._columns.check()
+
     def copy_to(self, path: Path, progress: Callable[[float], None]) -> None:
+        self.check()
         assert isinstance(self._columns, TraceFile)  # only the writer has one that is not
         self._columns.copy_to(path, progress)
 
@@ -161,24 +171,8 @@ class TraceData:
     def _lanes_by_track(self) -> dict[int, range]:
         return {track: range(first, stop) for track, first, stop in runs_of(self.lane_track)}
 
-    def _is_consistent(self) -> bool:
-        def same_length(*arrays: Array) -> bool:
-            return len({len(array) for array in arrays}) == 1
 
-        def indexes(first: Array, groups: int, target: Array) -> bool:
-            ordered = len(first) == groups + 1 and first[0] == 0 and (np.diff(first) >= 0).all()
-            return bool(ordered and first[-1] == len(target))
-
-        return (
-            same_length(self.start, self.busy[1:], self.name, self.parent, self.detail)
-            and same_length(self.queued, self.submit, self.call, self.call_track, self.bytes, self.status)
-            and same_length(self.counter_start, self.counter_value)
-            and same_length(self.marker_start, self.marker_name, self.marker_detail)
-            and self.command_count <= len(self.start)
-            and indexes(self.lane_first, len(self.lane_track), self.start)
-            and indexes(self.counter_first, len(self.tracks), self.counter_start)
-            and indexes(self.marker_first, len(self.tracks), self.marker_start)
-            and indexes(self.names.offsets, len(self.categories), self.names.data)
-            and bool(((self.lane_track >= 0) & (self.lane_track < len(self.tracks))).all())
-            and all(NO_TRACK <= track.parent < index for index, track in enumerate(self.tracks))
-        )
+def check_open_traces() -> None:
+    """After an unexpected error: raises a clear one if the cause is damage that opening did not read far enough for."""
+    for file in list(_open_files.values()):
+        file.check()

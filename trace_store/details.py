@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from trace_store.columns import ColumnFolder
+from trace_store.errors import GpulaneError
 from trace_store.kernel_arguments import describe_arguments
 from trace_store.model import Array, Field, Ints, Manifest
 from trace_store.strings import StringTable
@@ -24,14 +25,10 @@ _HEADER = struct.Struct("<II")
 _JSON = msgspec.json.Decoder(float_hook=float)  # without the hook, 1e999 is an error rather than infinity
 
 
-def _width(field: Field) -> int:
-    return 3 if field.type == "size3" else 1
-
-
 def _position(fields: list[Field], name: str) -> int:
     """The field's word in its entry, or 0 if the layout has none of that name."""
     names = [field.name for field in fields]
-    return 1 + sum(map(_width, fields[: names.index(name)])) if name in names else 0
+    return 1 + sum(field.words for field in fields[: names.index(name)]) if name in names else 0
 
 
 class DetailWriter:
@@ -85,8 +82,12 @@ class Details:
 
     def __getitem__(self, offset: int) -> dict[str, Any]:
         """Names and values to show, in order. Values are JSON types; fields that do not apply are left out."""
-        if not offset:
-            return {}
+        try:
+            return self._decoded(offset) if offset else {}
+        except (IndexError, RecursionError, msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise GpulaneError("the trace is damaged: an event's details cannot be read") from error
+
+    def _decoded(self, offset: int) -> dict[str, Any]:
         layout, payload = self.payload(offset)
         if layout == JSON_LAYOUT:
             decoded = _JSON.decode(payload)
@@ -96,7 +97,7 @@ class Details:
         for field in self._manifest.layouts[layout]:
             if (value := self._value(field, words)) is not None:
                 values[field.name] = value
-            words = words[_width(field) :]
+            words = words[field.words :]
         return values
 
     def column(self, offsets: Array, name: str, missing: int = 0) -> Ints:
@@ -104,8 +105,11 @@ class Details:
         if name not in self._positions:
             self._positions[name] = np.array([_position(fields, name) for fields in self._manifest.layouts])
         positions = self._positions[name]
-        position = positions[self.words[offsets] & 0xFFFFFFFF]
-        return np.where(position > 0, self.words[offsets.astype(np.int64) + position], missing)
+        try:
+            position = positions[self.words[offsets] & 0xFFFFFFFF]
+            return np.where(position > 0, self.words[offsets.astype(np.int64) + position], missing)
+        except IndexError as error:
+            raise GpulaneError("the trace is damaged: its details do not fit their layouts") from error
 
     def errors(self, offsets: Array) -> Ints:
         """Each call's result if it failed, or else 0. Errors are negative, except VA-API's."""

@@ -27,6 +27,7 @@ def copy_trace(data: TraceData, writer: TraceWriter, keeps: Callable[[str], bool
 
 def copy_timeline(data: TraceData, writer: TraceWriter, shift_ns: int = 0) -> range:
     """Tracks, events and their details. Returns the new tracks."""
+    data.check()
     first_track = len(writer.manifest.tracks)
     for track in data.tracks:
         parent = track.parent if track.parent == NO_TRACK else track.parent + first_track

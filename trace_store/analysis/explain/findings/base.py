@@ -1,0 +1,67 @@
+"""What every finding draws on."""
+
+from functools import cached_property
+
+import numpy as np
+
+from trace_store.analysis.explain.model import Cause, Example, Figure
+from trace_store.analysis.explain.roles import Role
+from trace_store.analysis.explain.spans import sums
+from trace_store.analysis.explain.trail import Trail
+from trace_store.model import Array, Ints
+
+_WORTH_OF_WORK, _WORTH_OF_WALL = 0.1, 0.01
+
+
+class Study:
+    def __init__(self, trail: Trail, delimiter: str | None) -> None:
+        self.trail, self.graph, self.scene, self.data = trail, trail.graph, trail.scene, trail.scene.data
+        self.delimiter = delimiter
+        self.wall_ns = self.scene.end_ns - self.scene.start_ns
+        # Without what happens once, which says little about a longer run.
+        self.work_ns = trail.total(Cause.HOST, Cause.KERNELS, Cause.TRANSFERS, Cause.LAUNCHES)
+        # What earlier findings have counted, so that later ones do not promise the same time again.
+        self.blamed = np.zeros(self.scene.count, bool)
+        self.blamed_host_ns = self.blamed_builds_ns = 0
+        self.caveats: list[str] = []
+
+    def is_worth(self, saving_ns: float) -> bool:
+        return saving_ns > max(_WORTH_OF_WORK * self.work_ns, _WORTH_OF_WALL * self.wall_ns)
+
+    @cached_property
+    def first_start_ns(self) -> int:
+        return int(self.scene.start.min(initial=self.scene.end_ns))
+
+    @cached_property
+    def first_enqueue_ns(self) -> int:
+        threads = self.scene.threads.values()
+        return min((int(thread.enqueued[0]) for thread in threads if len(thread.enqueued)), default=self.scene.end_ns)
+
+    def time_of_calls(self, role: Role) -> int:
+        """On the critical path."""
+        names = {self.data.names[name] for name in np.flatnonzero(self.scene.roles == role).tolist()}
+        return sum(time for (_, name), time in self.trail.tally.items() if name in names)
+
+    def main_name(self, commands: Array) -> str:
+        """The one that occurs most."""
+        return self.data.names[int(np.bincount(self.scene.name[commands]).argmax())]
+
+    def longest_name(self, commands: Array) -> str:
+        return self.data.names[int(sums(self.scene.name[commands], self.trail.running[commands]).argmax())]
+
+    def example(self, commands: Ints, shown: int = 1) -> Example:
+        """One from the middle, which is more typical than the first, and the few after it."""
+        own = commands[len(commands) // 2 :][:shown]
+        start = int(self.scene.start[own[0]])
+        if shown > 1 and start - 10 * (int(self.scene.end[own[-1]]) - start) < (call := int(self.scene.call[own[0]])):
+            start = call
+        return self.scene.example(int(self.scene.row[own[0]]), start, int(self.scene.end[own].max()))
+
+    def where(self, row: int) -> str:
+        """The source line of an enqueue, if it was recorded."""
+        source = self.data.details[self.data.detail[row]].get("source")
+        return f" One is enqueued at {source}." if source else ""
+
+
+def figure(name: str, value: float, unit: str = "ns") -> Figure:
+    return Figure(name=name, value=float(value), unit=unit)

@@ -1,0 +1,66 @@
+"""Frames that took far longer than usual, and what their critical paths had that a usual frame's had not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from trace_store.analysis.explain.findings.base import Study, figure
+from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.model import Cause, Example, Finding
+from trace_store.analysis.explain.scene import Scene
+from trace_store.analysis.explain.trail import OWN_CODE, Tally, Trail
+from trace_store.analysis.frames import Frames, frames_of
+from trace_store.units import counted, format_duration
+
+_FEWEST_FRAMES, _RATIO = 8, 2
+_MOST_STUDIED, _MOST_LISTED = 24, 6
+_NEXT_STEPS = {
+    Cause.HOST: "Move that work to another thread, or spread it over several frames.",
+    Cause.KERNELS: "Spread that work over several frames, or run it on another queue without waiting for it.",
+    Cause.TRANSFERS: "Move that data ahead of time, or a piece in each frame.",
+    Cause.LAUNCHES: "Look at the threads' states there: the driver or the system held the commands up.",
+    Cause.BUILDS: "Build the program, and launch each of its kernels once, before the first frame.",
+    Cause.SETUP: "Create contexts and queues before the first frame.",
+}
+
+
+def hitches(study: Study) -> Iterator[Finding]:
+    scene = study.scene
+    frames = next(iter(frames_of(study.data, study.delimiter)), None)
+    if frames is None or len(frames) < _FEWEST_FRAMES:
+        return
+    slow = np.flatnonzero(frames.is_hitch & (frames.cpu_ns >= _RATIO * frames.median_ns))
+    # The first frame is part of the startup.
+    slow = slow[(slow > 0) & (frames.cpu_start[slow] >= scene.start_ns) & (frames.cpu_end[slow] <= scene.end_ns)]
+    if not len(slow):
+        return
+    if len(slow) > _MOST_STUDIED:
+        study.caveats.append(f"Of {len(slow):,} hitches, the {_MOST_STUDIED} longest were compared with a usual frame.")
+    usual = _tally(study, frames, int(np.abs(frames.cpu_ns - frames.median_ns).argmin()))
+    by_culprit = defaultdict(list)
+    for frame in slow[np.argsort(-frames.cpu_ns[slow])[:_MOST_STUDIED]].tolist():
+        own = _tally(study, frames, frame)
+        for culprit, _ in (own - usual).most_common(1):
+            by_culprit[culprit].append((frame, own[culprit]))
+    for (cause, name), found in by_culprit.items():
+        (worst, spent), own_frames = found[0], [frame for frame, _ in found]
+        listed = [f"{frames.index[n]} ({format_duration(frames.cpu_ns[n])})" for n in sorted(own_frames[:_MOST_LISTED])]
+        what = "host code" if name == OWN_CODE else f"{name} ({cause.label.lower()})"
+        yield Finding(
+            code="hitches",
+            title=f"{counted(len(found), 'frame')} ran long because of {what}",
+            evidence=f"A usual frame takes {format_duration(frames.median_ns)}, unlike frame{'s' * (len(found) > 1)} "
+            f"{', '.join(listed)}{' and more' * (len(found) > len(listed))}. In frame {frames.index[worst]}, {what} "
+            f"took {format_duration(spent)} instead of {format_duration(usual[cause, name])}.",
+            next_step=_NEXT_STEPS.get(cause, _NEXT_STEPS[Cause.HOST]),
+            saving_ns=int((frames.cpu_ns[own_frames] - frames.median_ns).sum()),
+            subject=name * (name != OWN_CODE),
+            count=len(found),
+            figures=[figure("Median frame", frames.median_ns), figure("Longest frame", frames.cpu_ns[worst])],
+            example=Example(start_ns=int(frames.cpu_start[worst]), end_ns=int(frames.cpu_end[worst])),
+        )
+
+
+def _tally(study: Study, frames: Frames, frame: int) -> Tally:
+    return Trail(Graph(Scene(study.data, int(frames.cpu_start[frame]), int(frames.cpu_end[frame])))).tally

@@ -1,0 +1,136 @@
+"""Findings about how the host feeds the device."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trace_store.analysis.explain.findings.base import Study, figure
+from trace_store.analysis.explain.model import Cause, Example, Finding
+from trace_store.analysis.explain.roles import Role
+from trace_store.analysis.explain.scene import Thread
+from trace_store.analysis.explain.spans import NONE, Spans, search
+from trace_store.analysis.explain.trail import OWN_CODE
+from trace_store.analysis.explain.verdict import percent
+from trace_store.arrays import expand_ranges, grouped
+from trace_store.model import Ints
+from trace_store.units import format_duration
+
+_FEWEST_BLOCKED, _MOST_COMMANDS_A_TURN = 16, 6
+_BACK_TO_BACK_NS = 2_000  # between two commands that are both ready
+_TINY_NS, _FEWEST_TINY = 50_000, 100
+_HOST_SHARE = 1 / 3
+
+
+def blocking(study: Study) -> Iterator[Finding]:
+    """A turn runs from one launch to the next. Without the wait, it takes as long as the slower of host and device."""
+    scene, trail = study.scene, study.trail
+    turns = [(thread, *_turns(study, thread)) for thread in scene.threads.values() if thread.track in trail.stretches]
+    if not turns:
+        return
+    thread, first, stop, savings = max(turns, key=lambda found: int(found[3].sum()))
+    if len(first) < _FEWEST_BLOCKED or not study.is_worth(saving := int(savings.sum())):
+        return
+    kernels, commands = thread.commands[first], thread.commands[expand_ranges(first, stop)]
+    study.blamed[commands] = True
+    study.blamed_host_ns += max(0, saving - int(trail.overhead[commands].sum()))
+    waits, middle = study.graph.asked[thread.track], thread.enqueued[first[len(first) // 2 :][:1]]
+    call = study.data.names[thread.name[search(thread.start, waits.start[search(waits.end, middle)])[0] - 1]]
+    period, running = np.median(thread.enqueued[stop] - thread.enqueued[first]), np.median(scene.duration[kernels])
+    example = study.example(kernels, 4)
+    yield Finding(
+        code="blocking",
+        title="The host waits after every launch",
+        evidence=f"{len(kernels):,} launches are each followed by a wait, such as {call}, so the host and the device "
+        f"take turns. A turn takes {format_duration(period)}, of which the kernel runs for "
+        f"{format_duration(running)}.{study.where(example.row)}",
+        next_step="Wait only where the host needs a result. A queue keeps its commands in order without waits; make "
+        "reads non-blocking, and use each result one turn later.",
+        saving_ns=saving,
+        subject=study.main_name(kernels),
+        count=len(kernels),
+        figures=[figure("Median turn", period), figure("Median kernel", running)],
+        example=example,
+    )
+
+
+def _turns(study: Study, thread: Thread) -> tuple[Ints, Ints, Ints]:
+    """For each launch that is waited for alone: its place among the thread's commands, the next's, and the saving."""
+    scene, waits = study.scene, study.graph.asked[thread.track]
+    if len(waits) < _FEWEST_BLOCKED:
+        return NONE, NONE, NONE
+    launches = np.flatnonzero(scene.is_kernel[thread.commands] & (thread.enqueued >= scene.start_ns))
+    waited = np.diff(search(waits.start, thread.enqueued[launches])) > 0
+    alone = np.flatnonzero(waited & np.append(True, waited[:-1]) & (np.diff(launches) <= _MOST_COMMANDS_A_TURN))
+    first, stop = launches[alone], launches[alone + 1]
+    start, end = thread.enqueued[first], thread.enqueued[stop]
+    busy = (stop - first) * _BACK_TO_BACK_NS
+    for device, own in grouped(np.arange(len(first)), scene.device[thread.commands[first]]):
+        busy[own] += scene.busy[device][0].within(start[own], end[own])
+    return first, stop, np.minimum(waits.within(start, end), end - start - busy).clip(0)
+
+
+def tiny_kernels(study: Study) -> Iterator[Finding]:
+    scene, trail = study.scene, study.trail
+    tiny = np.flatnonzero(scene.usually_under(_TINY_NS) & ~study.blamed)
+    if len(tiny) < _FEWEST_TINY:
+        return
+    calls = study.time_of_calls(Role.LAUNCH) * len(tiny) // int(np.count_nonzero(scene.cause != Cause.TRANSFERS))
+    lags = trail.overhead[tiny] * (study.graph.lag_cause[tiny] == Cause.LAUNCHES)
+    saving = calls + int(lags.sum() + trail.running[tiny][scene.cause[tiny] == Cause.LAUNCHES].sum())
+    if study.is_worth(saving):
+        median, name, example = np.median(scene.duration[tiny]), study.main_name(tiny), study.example(tiny, 12)
+        yield Finding(
+            code="tiny-kernels",
+            title="Many kernels are too small to repay their launch",
+            evidence=f"{len(tiny):,} launches, most often of {name}, run for a median of {format_duration(median)}, "
+            f"and launching costs {format_duration(saving / len(tiny))} for each.{study.where(example.row)}",
+            next_step="Do more in each launch: cover many small problems with one range, move the loop into the "
+            "kernel, or fuse kernels that follow each other.",
+            saving_ns=saving,
+            subject=name,
+            count=len(tiny),
+            figures=[figure("Median kernel", median), figure("Cost of each launch", saving / len(tiny))],
+            example=example,
+        )
+
+
+def host_code(study: Study) -> Iterator[Finding]:
+    """Only between the first command and the last: what comes before is the startup's."""
+    scene, trail = study.scene, study.trail
+    start, end = study.first_start_ns, int(scene.end.max(initial=scene.start_ns))
+    if scene.start_ns > study.data.start_ns:
+        start, end = scene.start_ns, scene.end_ns
+    tally = trail.tally - trail.host_tally(scene.start_ns, start) - trail.host_tally(end, scene.end_ns)
+    pacing = {study.data.names[name] for name in np.flatnonzero(scene.roles == Role.PRESENT).tolist()}
+    parts = [(name, time) for (cause, name), time in tally.most_common() if cause == Cause.HOST and name not in pacing]
+    total = sum(time for _, time in parts)
+    saving = total - study.blamed_host_ns
+    stretches = {track: own for track, whole in trail.stretches.items() if len(own := whole.clipped(start, end))}
+    if not scene.count or not stretches or saving < _HOST_SHARE * study.work_ns or not study.is_worth(saving):
+        return
+    asleep = sum(_asleep(study, track, own) for track, own in stretches.items())
+    track, own = max(stretches.items(), key=lambda entry: entry[1].total)
+    longest = int((own.end - own.start).argmax())
+    evidence = f"The device waits while the host spends {format_duration(total)} between commands."
+    if named := [
+        f"{name} ({format_duration(time)})" for name, time in parts[:3] if name != OWN_CODE and 10 * time > total
+    ]:
+        evidence += f" That includes {', '.join(named)}."
+    if 4 * asleep > total:
+        evidence += f" For {percent(min(asleep, total), total)} of it the thread sleeps: on input, a lock or a timer."
+    yield Finding(
+        code="host-code",
+        title="The device waits for host code",
+        evidence=evidence,
+        next_step="Take that work off the path: do it once, on another thread, or after enqueueing the next commands "
+        "and before waiting for them." + " ITT tasks or a CPU profiler will say which code it is." * (not named),
+        saving_ns=saving,
+        subject=parts[0][0] * (parts[0][0] != OWN_CODE),
+        figures=[figure("Host code", total), figure("Asleep", min(asleep, total))],
+        example=Example(start_ns=int(own.start[longest]), end_ns=int(own.end[longest]), track=track),
+    )
+
+
+def _asleep(study: Study, track: int, stretches: Spans) -> int:
+    asleep = study.scene.asleep(track)
+    return int(stretches.within(asleep.start, asleep.end).sum()) if asleep else 0

@@ -1,0 +1,131 @@
+"""Findings about moving data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from trace_store.analysis.explain.findings.base import Study, figure
+from trace_store.analysis.explain.model import Cause, Finding
+from trace_store.analysis.explain.roles import Role
+from trace_store.analysis.explain.scene import EMPTY_KERNEL_NS
+from trace_store.analysis.explain.spans import order_of
+from trace_store.arrays import grouped
+from trace_store.model import Array, Category, Ints
+from trace_store.units import format_bandwidth, format_bytes, format_duration
+
+_TINY_BYTES, _FEWEST_TINY = 16 << 10, 100
+_LARGE_BYTES, _SLOWER, _FEWEST_SLOW = 256 << 10, 2.5, 3
+_FEWEST_BATCHES = 4
+
+
+def _crosses_bus(study: Study) -> Array:
+    crosses: Array = (study.scene.category == Category.READ) | (study.scene.category == Category.WRITE)
+    return crosses
+
+
+def tiny_transfers(study: Study) -> Iterator[Finding]:
+    scene, trail = study.scene, study.trail
+    transfers = np.flatnonzero(scene.cause == Cause.TRANSFERS)
+    size = scene.bytes[transfers]
+    small = np.where(size > 0, size <= _TINY_BYTES, scene.duration[transfers] < EMPTY_KERNEL_NS)
+    tiny = transfers[small & ~study.blamed[transfers] & (scene.category[transfers] != Category.UNMAP)]
+    if len(tiny) < _FEWEST_TINY:
+        return
+    # Large transfers make long calls, so the tiny ones' are looked up rather than taken as a share.
+    saving = int(trail.running[tiny].sum() + trail.overhead[tiny].sum())
+    for track, own in grouped(tiny, scene.thread[tiny]):
+        if (thread := scene.threads.get(track)) and len(thread.row):
+            calls = thread.start.searchsorted(scene.call[own]).clip(max=len(thread.row) - 1)
+            saving += int(trail.time_in(thread.row[calls[thread.role[calls] == Role.TRANSFER]]).sum())
+    if study.is_worth(saving):
+        study.blamed[tiny] = True
+        median, name, example = np.median(scene.bytes[tiny]), study.main_name(tiny), study.example(tiny, 12)
+        moved = f"move a median of {format_bytes(median)} and " if median else ""
+        yield Finding(
+            code="tiny-transfers",
+            title="Many transfers are too small to repay their overhead",
+            evidence=f"{len(tiny):,} transfers, most often {name}, {moved}cost {format_duration(saving / len(tiny))} "
+            f"each.{study.where(example.row)}",
+            next_step="Gather the pieces on the host and move them in one transfer. Pass single values as kernel "
+            "arguments.",
+            saving_ns=saving,
+            subject=name,
+            count=len(tiny),
+            figures=[figure("Median size", median, "B"), figure("Cost of each", saving / len(tiny))],
+            example=example,
+        )
+
+
+def slow_transfers(study: Study) -> Iterator[Finding]:
+    scene, trail = study.scene, study.trail
+    large = np.flatnonzero(_crosses_bus(study) & (scene.bytes >= _LARGE_BYTES))
+    for _, own in grouped(large, scene.device[large]):
+        size, rate = scene.bytes[own], scene.bytes[own] / scene.duration[own]
+        best = _best_rates(size, rate)
+        is_slow = rate * _SLOWER < best
+        # A few stragglers among their like were preempted, or came first and touched new pages.
+        kind = np.log2(size).astype(np.int64) * 2 + (scene.category[own] == Category.READ)
+        slow_ones = np.bincount(kind, is_slow)
+        is_slow &= ((slow_ones >= _FEWEST_SLOW) & (4 * slow_ones >= np.bincount(kind)))[kind]
+        slow, size, best = own[is_slow], size[is_slow], best[is_slow]
+        saving = int((trail.running[slow] + trail.overhead[slow] - size / best).clip(0).sum())
+        if study.is_worth(saving):
+            study.blamed[slow] = True
+            reached, seen = 1e9 * size.sum() / scene.duration[slow].sum(), 1e9 * np.median(best)
+            name, example = study.longest_name(slow), study.example(slow)
+            fix = "Transfer from and to pinned memory: map a buffer made with CL_MEM_ALLOC_HOST_PTR, and keep it."
+            if "Rect" in name:
+                fix = "Lay the data out so that it moves as one block, or in long rows."
+            yield Finding(
+                code="slow-transfers",
+                title="Some transfers run far below the bandwidth of others",
+                evidence=f"{len(slow):,} transfers, mainly {name}, move {format_bytes(size.sum())} at "
+                f"{format_bandwidth(reached)}. Others on this device reach {format_bandwidth(seen)}."
+                f"{study.where(example.row)}",
+                next_step=fix,
+                saving_ns=saving,
+                subject=name,
+                count=len(slow),
+                figures=[figure("Bandwidth", reached, "B/s"), figure("Seen elsewhere", seen, "B/s")],
+                example=example,
+            )
+
+
+def _best_rates(size: Array, rate: Array) -> Array:
+    """What transfers of about each one's size have reached. Smaller ones may fit a cache, so they set no standard."""
+    classes = np.log2(size).astype(np.int64)
+    best = np.zeros(66)
+    for known, own in grouped(rate, classes):
+        best[known] = np.quantile(own, 0.9, method="lower") if len(own) > 2 else own.max()
+    found: Array = np.maximum(best[classes], best[classes + 1])
+    return found
+
+
+def serial_transfers(study: Study) -> Iterator[Finding]:
+    """A CPU device has no copy engine: its transfers take the cores that its kernels would use."""
+    scene, trail = study.scene, study.trail
+    is_long = _crosses_bus(study) & (scene.duration > EMPTY_KERNEL_NS) & ~study.blamed
+    on_path = np.flatnonzero((trail.running > 0) & (is_long | (scene.cause == Cause.KERNELS)))
+    for device, own in grouped(on_path, scene.device[on_path]):
+        own = own[order_of(scene.start[own])]
+        moves = is_long[own]
+        batches = int(np.count_nonzero(moves[:-1] & ~moves[1:]))
+        if batches < _FEWEST_BATCHES or study.data.tracks[device].info.get("Type") == "CPU":
+            continue
+        transfers: Ints = own[moves]
+        moving, computing = int(trail.running[transfers].sum()), int(trail.running[own[~moves]].sum())
+        if study.is_worth(saving := min(moving, computing) * (batches - 1) // batches):
+            example = study.example(transfers, 3)
+            yield Finding(
+                code="serial-transfers",
+                title="Transfers could overlap kernels",
+                evidence=f"Transfers ({format_duration(moving)}) and kernels ({format_duration(computing)}) take "
+                f"turns {batches:,} times, each waiting for the other.{study.where(example.row)}",
+                next_step="If a batch does not depend on the one before, give transfers a queue of their own and two "
+                "sets of buffers, and order the two queues with events. Use non-blocking transfers of pinned memory.",
+                saving_ns=saving,
+                subject=study.longest_name(transfers),
+                count=len(transfers),
+                figures=[figure("Transfers", moving), figure("Kernels", computing)],
+                example=example,
+            )

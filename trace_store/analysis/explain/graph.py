@@ -1,0 +1,208 @@
+"""The dependency graph. Its nodes are commands, and the points at which a thread went on after waiting.
+
+A thread's node lasts until the thread's next one, so an edge from it says at what time it leaves. Each node began
+some time after its last edge arrived: that lag is what the driver, or the waking of a thread, took.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_store.analysis.explain.model import Cause
+from trace_store.analysis.explain.roles import Role
+from trace_store.analysis.explain.scene import Scene, Thread
+from trace_store.analysis.explain.spans import NONE, Spans, order_of, search
+from trace_store.analysis.explain.waits import Dependencies, Waits, Wakes
+from trace_store.arrays import grouped
+from trace_store.model import NO_TRACK, Array, Ints
+
+_HELD_BACK_NS = 100_000
+_COMPILING_NS = 10_000_000  # some drivers finish building a kernel when it is first launched
+
+
+class Edges(NamedTuple):
+    target: Ints
+    source: Ints
+    time: Ints
+
+
+@dataclass(eq=False)
+class _Chain:
+    """One thread's nodes, in time order. The first is at the range's start."""
+
+    first: int
+    begin: Ints  # when it began to wait
+    done: Ints
+    row: Ints  # the call that waited, or -1
+
+    def at(self, times: Ints) -> Ints:
+        return self.first + np.maximum(search(self.done, times) - 1, 0)
+
+
+class Graph:
+    """Commands come first, by their index in the scene. The last node is the range's end."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.edges: list[Edges] = []
+        self.asked: dict[int, Spans] = {}  # by thread, the calls in which the program asked to wait
+        dependencies = Dependencies(scene)
+        wakes = dependencies.wakes()
+        self._chains: dict[int, _Chain] = {}
+        self.count = scene.count
+        awaited = [
+            self._add_chain(thread, dependencies.waits(thread), wakes.get(track, []))
+            for track, thread in scene.threads.items()
+        ]
+        self.sink, self.count = self.count, self.count + 1
+        chains, end = self._chains.values(), np.array([scene.end_ns])
+        self.done: Ints = np.concatenate([scene.end, *(chain.done for chain in chains), end])
+        self.begun: Ints = np.concatenate([scene.start, self.done[scene.count :]])
+        self.ready: Ints = np.full(self.count, scene.start_ns)  # when each node's last edge arrived
+        # For the nodes of threads, counted from the first of them.
+        self.wait_row: Ints = np.concatenate([*(chain.row for chain in chains), [-1]])
+        tracks = np.array([*self._chains, self._last_thread()], np.int32)
+        self.track = np.repeat(tracks, [*(len(chain.row) for chain in chains), 1])
+
+        for chain, (nodes, commands) in zip(chains, awaited, strict=True):
+            own = np.arange(chain.first, chain.first + len(chain.row))
+            self._connect(own[1:], own[:-1], chain.begin[1:])
+            self._connect(nodes, commands)
+        self._connect_wakes(wakes)
+        self._connect_commands(dependencies)
+        self._connect_end()
+
+    def _add_chain(self, thread: Thread, waits: Waits, wakes: list[Wakes]) -> tuple[Ints, Ints]:
+        """Returns the nodes that wait in calls, and the commands that they wait for."""
+        waited, asked = np.zeros((2, len(thread.row)), bool)
+        waited[waits.call] = asked[waits.call[waits.asked]] = True
+        self.asked[thread.track] = Spans(thread.start[asked], thread.end[asked])
+        calls, start = np.flatnonzero(waited), np.array([self.scene.start_ns])
+        begin = np.concatenate([start, thread.start[calls], *(own.begin for own in wakes)])
+        done = np.concatenate([start, thread.end[calls], *(own.end for own in wakes)])
+        row = np.concatenate([[-1], thread.row[calls], *(np.full(len(own.end), -1) for own in wakes)])
+        nodes = search(calls, waits.call)
+        if len(done) > len(calls) + 1:
+            order = order_of(done)
+            begin, done, row, nodes = begin[order], done[order], row[order], order_of(order)[nodes]
+        self._chains[thread.track] = _Chain(self.count, begin, done, row)
+        self.count += len(done)
+        return self.count - len(done) + nodes, waits.command
+
+    def _connect(self, target: Ints, source: Ints, time: Ints | None = None) -> None:
+        """Edges that the times contradict are left out, which also keeps the graph free of cycles."""
+        left, reached = self.done[source], self.done[target]
+        time = np.minimum(left if time is None else time, self.begun[target])
+        valid = ((left < reached) | (left == reached) & (source < target)) & (time >= self.begun[source])
+        edges = Edges(target, source, time) if valid.all() else Edges(target[valid], source[valid], time[valid])
+        np.maximum.at(self.ready, edges.target, edges.time)
+        self.edges.append(edges)
+
+    def _connect_wakes(self, wakes: dict[int, list[Wakes]]) -> None:
+        for track, own in ((track, own) for track, several in wakes.items() for own in several):
+            nodes = self._chains[track].at(own.end)
+            self._connect(nodes[own.command >= 0], own.command[own.command >= 0])
+            by_thread = np.flatnonzero(own.command < 0)
+            for waker, some in grouped(by_thread, own.waker[by_thread]):
+                time = own.signalled[some] - 1  # before the node that it wakes, whichever thread is numbered first
+                self._connect(nodes[some], self._chains[waker].at(time), time)
+
+    def _connect_commands(self, dependencies: Dependencies) -> None:
+        scene = self.scene
+        for track, thread in scene.threads.items():
+            linked = scene.thread[thread.commands] == track
+            commands = thread.commands[linked]
+            time = thread.enqueued[linked].clip(scene.start_ns, scene.start[commands])
+            self._connect(commands, self._chains[track].at(time), time)
+        follows = np.ones(scene.count, bool)
+        follows[scene.lane_last] = False
+        earlier = np.flatnonzero(follows)
+        self._connect(earlier + 1, earlier)
+        for commands, awaited in dependencies.wait_lists:
+            self._connect(commands, awaited)
+
+        # A command that was ready may have waited for the device, behind one from another queue.
+        for own in scene.on_device.values():
+            if scene.lane_last.searchsorted(own[0]) < scene.lane_last.searchsorted(own[-1]):
+                by_end = own[order_of(scene.end[own])]
+                before = search(scene.end[by_end], scene.start[own]) - 1
+                behind = (before >= 0) & (scene.end[by_end[before]] > self.ready[own])
+                self._connect(own[behind], by_end[before[behind]])
+
+        # Or the program held it back: behind a user event, or by not flushing its queue.
+        late = np.flatnonzero(scene.start - self.ready[: scene.count] > _HELD_BACK_NS)
+        setters = scene.calls("clSetUserEventStatus") if len(late) else NONE
+        for track, own in grouped(late, scene.thread[late]):
+            if enqueuer := scene.threads.get(track):
+                self._connect_releases(own, enqueuer.row[np.isin(enqueuer.role, [Role.RELEASE, Role.WAIT])])
+        self._connect_releases(late, setters)
+
+    def _connect_releases(self, commands: Ints, rows: Ints) -> None:
+        data, start = self.scene.data, self.scene.start[commands]
+        if len(rows):
+            last = rows[np.maximum(search(data.start[rows], start) - 1, 0)]
+            time = data.start[last]
+            held = np.flatnonzero((time <= start) & (time - self.ready[commands] > start - time))
+            for track, own in grouped(held, data.track_of(last[held])):
+                self._connect(commands[own], self._chains[track].at(time[own]), time[own])
+
+    def _last_activity(self, thread: Thread) -> int:
+        return int(thread.end[-1]) if len(thread.row) else self.scene.start_ns
+
+    def _last_thread(self) -> int:
+        """Without calls, the thread with the most tasks stands for the program."""
+
+        def rank(thread: Thread) -> tuple[int, int]:
+            rows = self.scene.data.rows(thread.track)
+            return self._last_activity(thread), rows.stop - rows.start
+
+        return max(self.scene.threads.values(), key=rank).track if self.scene.threads else NO_TRACK
+
+    def _connect_end(self) -> None:
+        scene, sink = self.scene, np.array([self.sink])
+        last_of_process = {t.process: t for t in sorted(scene.threads.values(), key=self._last_activity) if len(t.row)}
+        for thread in last_of_process.values():
+            time = np.array([self._last_activity(thread)])
+            self._connect(sink, self._chains[thread.track].at(time), time)
+        self._connect(sink.repeat(len(scene.lane_last)), scene.lane_last)
+
+    def last_edges(self, gains: Ints | None = None) -> tuple[Ints, Ints]:
+        """For each node, the source of the edge that arrived last, or -1, and the time at which that edge leaves it.
+
+        `gains` says how much earlier than recorded each node ends.
+        """
+        arrivals = [edges.time if gains is None else edges.time - gains[edges.source] for edges in self.edges]
+        latest = self.ready
+        if gains is not None:
+            latest = np.full(self.count, np.iinfo(np.int64).min)
+            for edges, time in zip(self.edges, arrivals, strict=True):
+                np.maximum.at(latest, edges.target, time)
+        source, leaves = np.full(self.count, -1), self.ready if gains is None else self.ready.copy()
+        for edges, time in zip(self.edges, arrivals, strict=True):
+            last = np.flatnonzero(time == latest[edges.target])
+            source[edges.target[last]] = edges.source[last]
+            if gains is not None:
+                leaves[edges.target[last]] = edges.time[last]
+        return source, leaves
+
+    @cached_property
+    def lag_cause(self) -> Array:
+        """What the time from each command's last edge to its start counts as."""
+        scene, data = self.scene, self.scene.data
+        cause = np.where(scene.cause == Cause.TRANSFERS, np.uint8(Cause.TRANSFERS), np.uint8(Cause.LAUNCHES))
+        lag = scene.start - self.ready[: scene.count]
+        if len(slow := np.flatnonzero((lag > _COMPILING_NS) & scene.is_kernel)):
+            first = np.full(int(scene.shape.max()) + 1, scene.end_ns)
+            np.minimum.at(first, scene.shape, scene.start)
+            slow = slow[scene.start[slow] == first[scene.shape[slow]]]
+            if len(slow) and scene.start_ns > data.start_ns:
+                everything = slice(data.command_count)
+                earlier = data.name[everything][data.start[everything] < scene.start_ns]
+                slow = slow[~np.isin(scene.name[slow], earlier)]
+            cause[slow] = Cause.BUILDS
+        # With no call to go by, a command that was queued late was the host's doing.
+        unlinked = np.flatnonzero((scene.thread == NO_TRACK) & (lag > _HELD_BACK_NS))
+        cause[unlinked[2 * (data.queued[scene.row[unlinked]] - self.ready[unlinked]) > lag[unlinked]]] = Cause.HOST
+        return cause

@@ -1,0 +1,58 @@
+"""What each API call is for, by its name in OpenCL, CUDA, HIP, HSA, OpenGL, Vulkan or VA-API."""
+
+import re
+from enum import IntEnum
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from trace_store.analysis.explain.model import Cause
+from trace_store.data import TraceData
+from trace_store.model import Array, Category
+
+
+class Role(IntEnum):
+    """The first that fits a name is its role."""
+
+    OTHER = 0
+    BUILD = 1
+    SETUP = 2
+    WAIT = 3
+    POLL = 4
+    RELEASE = 5  # lets commands go that were held back
+    PRESENT = 6
+    TRANSFER = 7
+    LAUNCH = 8
+
+
+_PATTERNS = {
+    Role.BUILD: r"cl(Build|Compile|Link)Program|clCreateProgramWith|(cu|hip)(Module|Library)Load|(nv|hip)rtcCompile"
+    r"|glCompileShader|glLinkProgram|vkCreate\w+Pipelines|hsa_executable_(load|freeze)",
+    Role.SETUP: r"clGet(Platform|Device)IDs|cl(Create|Release)(Context|CommandQueue)|(cu|hip)Init|cuCtxCreate"
+    r"|(cuda|hip)DeviceReset|hsa_(init|shut_down)|vk(Create|Destroy)(Instance|Device)\b",
+    Role.WAIT: r"[cg]lFinish|clWaitForEvents|(cu|hip)\w+Synchronize|hsa_signal_wait|glClientWaitSync|vk\w+WaitIdle"
+    r"|vkWait|vaSync",
+    Role.POLL: r"clGetEventInfo|(cuda|cu|hip)(Event|Stream)Query|vkGetFenceStatus",
+    Role.RELEASE: r"[cg]lFlush|clSetUserEventStatus",
+    Role.PRESENT: r"(glX|egl)SwapBuffers|vkQueuePresent|vkAcquireNextImage",
+    Role.TRANSFER: r"clEnqueue(Read|Write|Copy|Fill|Map|Unmap|Migrate|Mem|SVM(?!Free))|(cuda|cu|hip)Mem(cpy|set)"
+    r"|hsa_amd_memory_async_copy",
+    Role.LAUNCH: r"clEnqueue|clSetKernelArg|cl(Retain|Release)Event|clGetEventProfilingInfo|(cu|hip)\w*Launch"
+    r"|(cuda|cu|hip)(EventRecord|StreamWaitEvent)|__hip\w+CallConfiguration|vkQueueSubmit|gl(Draw|Dispatch)",
+}
+_ANY = re.compile("|".join(rf"(?P<{role.name}>\b(?:{pattern}))" for role, pattern in _PATTERNS.items()))
+_CAUSES = {Role.BUILD: Cause.BUILDS, Role.SETUP: Cause.SETUP, Role.TRANSFER: Cause.TRANSFERS}
+_CAUSES |= dict.fromkeys([Role.WAIT, Role.RELEASE, Role.LAUNCH], Cause.LAUNCHES)
+CAUSE_OF_ROLE = np.array([_CAUSES.get(role, Cause.HOST) for role in Role], np.uint8)
+_known: WeakKeyDictionary[TraceData, Array] = WeakKeyDictionary()
+
+
+def roles_of(data: TraceData) -> Array:
+    """By name id. In a file that does not tell calls from tasks, as TAU's do not, tasks are read as calls."""
+    if data not in _known:
+        is_call = data.categories == Category.CALL
+        _known[data] = roles = np.zeros(len(data.names), np.uint8)
+        for name in np.flatnonzero(is_call if is_call.any() else data.categories == Category.TASK).tolist():
+            if found := _ANY.search(data.names[name]):
+                roles[name] = Role[str(found.lastgroup)]
+    return _known[data]

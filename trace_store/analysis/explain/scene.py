@@ -1,0 +1,226 @@
+"""The commands and calls of one range, as arrays whose times are clipped to it."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trace_store.analysis.explain.model import Cause, Example
+from trace_store.analysis.explain.roles import Role, roles_of
+from trace_store.analysis.explain.spans import NONE, Spans, concatenated, numbered, order_of, rows_touching, search
+from trace_store.arrays import grouped
+from trace_store.data import TraceData
+from trace_store.model import DELAY, NO_TIME, NO_TRACK, TRANSFERS, Array, Category, Ints
+
+EMPTY_KERNEL_NS = 10_000  # a kernel that takes less than this is mostly the cost of starting and ending it
+_START_NS = 1_000_000_000  # what a runtime may take to start or to exit; more is the program's own work
+_BOOKKEEPING = (Category.MARKER, Category.BARRIER, Category.PRESENT)
+_CAUSE_OF_CATEGORY = np.array(
+    [Cause.TRANSFERS if c in TRANSFERS else Cause.LAUNCHES if c in _BOOKKEEPING else Cause.KERNELS for c in Category],
+    np.uint8,
+)
+
+
+@dataclass(eq=False)
+class Thread:
+    """Its outermost calls, in time order. A run of polls counts as one call."""
+
+    track: int
+    process: int
+    row: Ints
+    start: Ints
+    end: Ints
+    name: Array
+    role: Array
+    commands: Ints  # those that it enqueued, in that order
+    enqueued: Ints  # when it did, unclipped
+
+    def commands_at(self, times: Ints) -> Ints:
+        """The command of the call that started at each time, or -1."""
+        if not len(self.commands):
+            return np.full(len(times), -1)
+        at = search(self.enqueued, times) - 1
+        return np.where(self.enqueued[at] == times, self.commands[at], -1)
+
+
+def ancestor(data: TraceData, track: int, role: str) -> int:
+    while track != NO_TRACK and data.tracks[track].role != role:
+        track = data.tracks[track].parent
+    return track
+
+
+class Scene:
+    """Commands lie lane after lane and are known by their index. Those without times are left out."""
+
+    def __init__(self, data: TraceData, start_ns: int, end_ns: int, processes: Container[int] | None = None) -> None:
+        self.data, self.start_ns, self.end_ns = data, start_ns, end_ns
+        self.roles = roles_of(data)
+        chosen = [
+            number
+            for number, track in enumerate(data.tracks)
+            if data.lanes(number) and (processes is None or ancestor(data, number, "process") in processes)
+        ]
+        # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
+        queues = [number for number in chosen if data.tracks[number].kind == "queue"]
+        self._read_commands([number for number in queues if data.tracks[number].role != "engine"] or queues)
+        enqueued = dict(grouped(np.arange(self.count), self.thread))
+        threads = [number for number in chosen if data.tracks[number].role == "thread"]
+        self.threads = {track: self._read_thread(track, enqueued.get(track, NONE)) for track in threads}
+        has_calls = np.zeros(len(data.tracks) + 1, bool)
+        has_calls[[track for track, thread in self.threads.items() if len(thread.row)]] = True
+        has_calls[threads] |= start_ns > data.start_ns  # they may all lie before the range
+        self.thread[~has_calls[self.thread] | (self.call == NO_TIME)] = NO_TRACK
+
+    def _read_commands(self, queues: list[int]) -> None:
+        data, self.untimed = self.data, 0
+        rows, tracks = [], []
+        for lane in (lane for queue in queues for lane in data.lanes(queue)):
+            span = rows_touching(data, lane, self.start_ns, self.end_ns)
+            timed = data.status[span] == 0
+            self.untimed += len(timed) - int(np.count_nonzero(timed))
+            if len(kept := span.start + np.flatnonzero(timed & (data.duration(span) > 0))):
+                rows.append(kept)
+                tracks.append(int(data.lane_track[lane]))
+        self.row: Ints = concatenated(rows)
+        self.count = len(self.row)
+        counts = np.array([*map(len, rows)], np.int64)
+        self.lane_last: Ints = np.cumsum(counts) - 1
+        self.queue = np.repeat(np.array(tracks, np.int32), counts)
+        devices = [ancestor(data, track, "device") for track in tracks]
+        self.device = np.repeat(np.where(np.equal(devices, NO_TRACK), tracks, devices).astype(np.int32), counts)
+        self.duration: Ints = data.duration(self.row)  # unclipped
+        self.start: Ints = data.start[self.row]
+        self.end: Ints = np.minimum(self.start + self.duration, self.end_ns)
+        np.maximum(self.start, self.start_ns, out=self.start)
+        self.name, self.call, self.thread = data.name[self.row], data.call[self.row], data.call_track[self.row]
+        self.category = data.categories[self.name]
+
+    def _read_thread(self, track: int, commands: Ints) -> Thread:
+        data, is_call = self.data, self.data.categories == Category.CALL
+        found = []
+        for lane in data.lanes(track):
+            span = rows_touching(data, lane, self.start_ns, self.end_ns)
+            if len(own := np.flatnonzero(is_call[data.name[span]] & ~is_call[data.parent[span]])):
+                found.append(np.add(own, span.start, out=own))
+        row = concatenated(found)
+        if len(found) > 1:
+            row = row[order_of(data.start[row])]
+            row = row[np.append(True, data.start[row[1:]] >= np.maximum.accumulate(data.end(row))[:-1])]
+        start, name = data.start[row], data.name[row]
+        end, role = start + data.duration(row), self.roles[name]
+        if (again := (role[1:] == Role.POLL) & (role[:-1] == Role.POLL)).any():
+            first, end = np.append(True, ~again), end[np.append(~again, True)]
+            row, start, name, role = row[first], start[first], name[first], role[first]
+        start[:1], end[-1:] = np.maximum(start[:1], self.start_ns), np.minimum(end[-1:], self.end_ns)
+        commands = commands[order_of(self.call[commands])]
+        process = ancestor(data, track, "process")
+        return Thread(track, process, row, start, end, name, role, commands, self.call[commands])
+
+    @cached_property
+    def is_kernel(self) -> Array:
+        found: Array = self.category == Category.KERNEL
+        return found
+
+    @cached_property
+    def bytes(self) -> Array:
+        return self.data.bytes[self.row]
+
+    @cached_property
+    def shape(self) -> Ints:
+        """Numbers the commands from 0, alike where the name and the global and local size are."""
+        offsets, detail = numbered(self.data.detail[self.row])
+        mixed = np.zeros(len(offsets), np.int64)
+        for field in ("global size", "local size"):
+            for column in sizes(self.data, offsets, field).T:
+                mixed = mixed * 1_000_003 + column
+        return numbered(np.unique(mixed, return_inverse=True)[1][detail] * len(self.data.names) + self.name)[1]
+
+    def usually_under(self, limit_ns: int) -> Array:
+        """The kernels whose shape mostly takes less, so that a preempted launch counts like its siblings."""
+        short = 2 * np.bincount(self.shape, self.duration < limit_ns) > np.bincount(self.shape)
+        found: Array = short[self.shape] & self.is_kernel
+        return found
+
+    @cached_property
+    def cause(self) -> Array:
+        """What each command's execution counts as."""
+        cause = _CAUSE_OF_CATEGORY[self.category]
+        if self.count:
+            cause[self.usually_under(EMPTY_KERNEL_NS)] = Cause.LAUNCHES
+        return cause
+
+    @cached_property
+    def on_device(self) -> dict[int, Ints]:
+        return dict(grouped(np.arange(self.count), self.device))
+
+    @cached_property
+    def busy(self) -> dict[int, tuple[Spans, Ints]]:
+        """By device: when it ran anything, and the command that opens each span."""
+        unions = {device: Spans.union(self.start[own], self.end[own]) for device, own in self.on_device.items()}
+        return {device: (spans, self.on_device[device][first]) for device, (spans, first) in unions.items()}
+
+    @cached_property
+    def outside(self) -> list[tuple[int, int, Cause, str]]:
+        """Time without slices that is not the program's work."""
+        data, info = self.data, self.data.manifest.info
+        found = [(start, end, Cause.UNRECORDED, "Recording was paused") for start, end in data.manifest.unrecorded]
+        lanes = [lane for track in self.threads for lane in data.lanes(track)]
+        if lanes and "Command" in info and DELAY not in info:
+            first = int(data.start[data.lane_first[lanes]].min())
+            found.append((data.start_ns, min(first, data.start_ns + _START_NS), Cause.SETUP, "Before the first call"))
+        if lanes and "Exit status" in info:
+            last = int(data.end(data.lane_first[np.add(lanes, 1)] - 1).max())
+            found.append((max(last, data.end_ns - _START_NS), data.end_ns, Cause.SETUP, "After the last call"))
+        kept, reach = [], self.start_ns
+        for start, end, cause, label in sorted(found):
+            if (start := max(start, reach)) < (end := min(end, self.end_ns)):
+                kept.append((start, reach := end, cause, label))
+        return kept
+
+    def asleep(self, track: int) -> Spans | None:
+        """When the thread was blocked outside a traced wait, if its states were recorded."""
+        data = self.data
+        if (states := self._states.get(track)) is None:
+            return None
+        span = rows_touching(data, data.lanes(states)[0], self.start_ns, self.end_ns)
+        rows = span.start + np.flatnonzero(np.isin(data.name[span], self.named(Category.STATE, "Blocked")))
+        return Spans(data.start[rows], data.end(rows)).clipped(self.start_ns, self.end_ns)
+
+    @cached_property
+    def _states(self) -> dict[int, int]:
+        tracks = enumerate(self.data.tracks)
+        return {track.parent: number for number, track in tracks if track.role == "states" and self.data.lanes(number)}
+
+    def named(self, category: Category, *prefixes: str) -> list[int]:
+        names = np.flatnonzero(self.data.categories == category).tolist()
+        return [name for name in names if self.data.names[name].startswith(prefixes)]
+
+    def calls(self, *prefixes: str) -> Ints:
+        """The rows of the calls whose names start so, in time order."""
+        wanted = np.zeros(len(self.data.names), bool)
+        wanted[self.named(Category.CALL, *prefixes)] = True
+        threads = self.threads.values() if wanted.any() else ()
+        rows = concatenated([thread.row[wanted[thread.name]] for thread in threads])
+        return rows[order_of(self.data.start[rows])]
+
+    def example(self, row: int, start_ns: int | None = None, end_ns: int | None = None) -> Example:
+        """A slice, and the range around it if that is wider."""
+        start, end = int(self.data.start[row]), int(self.data.end(row))
+        return Example(
+            start_ns=start if start_ns is None else min(start, int(start_ns)),
+            end_ns=max(end, start + 1, end if end_ns is None else int(end_ns)),
+            track=int(self.data.track_of(row)),
+            row=int(row),
+        )
+
+
+def sizes(data: TraceData, offsets: Array, field: str) -> Ints:
+    """Three columns of a recorded global or local size. A dimension that was not given is -1."""
+    layouts, found = data.manifest.layouts, np.full((len(offsets), 3), -1)
+    offsets = offsets.astype(np.int64)
+    for layout, own in grouped(np.arange(len(offsets)), data.details.words[offsets] & 0xFFFFFFFF):
+        if field in (names := [known.name for known in layouts[layout]]):
+            word = 1 + sum(3 if known.type == "size3" else 1 for known in layouts[layout][: names.index(field)])
+            found[own] = data.details.words[offsets[own, None] + word + np.arange(3)]
+    return found

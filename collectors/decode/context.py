@@ -133,7 +133,9 @@ class Context:
                 pci_address=pci_address(*note["pci"]) if note["has_pci"] else "",
                 uuid=note["uuid"].tobytes().hex() if note["uuid"].any() else "",
             )
+            is_gpu = note["device_type"] & CONSTANTS["CL_DEVICE_TYPE_GPU"]
             info = {
+                "Type": "CPU" if device.is_cpu else "GPU" if is_gpu else "Accelerator",
                 "Platform": text(note["platform_name"]),
                 "Driver": text(note["driver_version"]),
                 "Compute units": str(device.compute_units),

@@ -17,6 +17,7 @@ class Notes:
     texts: list[str] = field(default_factory=lambda: [""])  # by id; one that was lost is empty
     threads: dict[int, np.void] = field(default_factory=dict)
     queues: dict[int, np.void] = field(default_factory=dict)
+    kernels: list[np.void] = field(default_factory=list)
     untraced: set[str] = field(default_factory=set)
     stacks: list[int] = field(default_factory=list)  # the texts that are stacks
     stacks_without_lines: int = 0
@@ -49,6 +50,8 @@ def add_notes(data: bytes, notes: Notes) -> None:
             notes.threads[number] = np.frombuffer(payload, wire.THREAD_NOTE)[0]
         elif kind == wire.Note.QUEUE:
             notes.queues[number] = np.frombuffer(payload, wire.QUEUE_NOTE)[0]
+        elif kind == wire.Note.KERNEL:
+            notes.kernels.append(np.frombuffer(payload, wire.KERNEL_NOTE)[0])
         else:
             parts[number, kind][part] = payload
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from collectors.native import wire
+from collectors.native import channel_wire, wire
 from collectors.native.constants import CONSTANTS
 from collectors.native.graphics_constants import GRAPHICS_CONSTANTS
 from collectors.native.table import LOADER_SLOTS, RESULTS, TYPES, Api, Function, functions, untraced_functions
@@ -51,13 +51,13 @@ def _header() -> Iterator[str]:
     numbers = {name: value for name, value in vars(wire).items() if name.isupper() and isinstance(value, int)}
     numbers |= {"ROUTES": ROUTES, "LOADER_SLOTS": LOADER_SLOTS, "STREAM_COUNT": len(wire.Stream)}
     numbers |= {"UNTIMED": UNTIMED, "WORDS_PER_ARGUMENT": WORDS_PER_ARGUMENT, **CONSTANTS, **GRAPHICS_CONSTANTS}
-    named = (wire.Stream, wire.Word, wire.State, wire.Note, wire.Work, wire.Annotation, Api)
+    named = (wire.Stream, wire.Word, wire.State, wire.Note, wire.Work, wire.Annotation, Api, *channel_wire.ENUMS)
     enums = {enum.__name__.upper(): enum for enum in named}
     for prefix, enum in (*enums.items(), ("ARGUMENT", ArgumentKind)):
         numbers |= {f"{prefix}_{name}": int(member) for name, member in enum.__members__.items()}
     yield from (f"#define {name} ({value})" for name, value in numbers.items())
     yield from (f'#define {name} "{value}"' for name, value in vars(wire).items() if name.endswith("_VARIABLE"))
-    for name, dtype in wire.STRUCTS.items():
+    for name, dtype in (wire.STRUCTS | channel_wire.STRUCTS).items():
         yield from _struct(name, dtype)
 
     by_slot = {function.slot: function for function in functions()}

@@ -19,7 +19,7 @@ static __thread bool harvesting;
 static sem_t wake_sweeper;
 static bool sweeper_runs, exiting;
 
-static struct timespec in_milliseconds(long milliseconds) {
+struct timespec in_milliseconds(long milliseconds) {
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);
     long nanoseconds = time.tv_nsec + milliseconds * 1000000;
@@ -116,13 +116,33 @@ static bool harvest_all(int64_t ask_before, bool look_at_all) {
 }
 
 void harvest_after(const struct call *call) {
+    deliver_outcomes();
     if (!begin_harvest(0)) return;
     harvest_queue(call->harvest, 0, false);
     end_harvest();
 }
 
+// `visit`, if there is one, gets each queue that has some.
+bool commands_are_pending(int64_t enqueued_before, void (*visit)(struct queue *)) {
+    if (!begin_harvest(PATIENCE_MILLISECONDS)) return true;
+    harvest_all(enqueued_before, false);
+    bool any = false;
+    lock();
+    for (struct queue *queue = active_queues; queue; queue = queue->next_active) {
+        if (!queue->oldest || queue->oldest->record.call_end >= enqueued_before) continue;
+        any = true;
+        unlock();
+        if (visit) visit(queue);
+        lock();
+    }
+    unlock();
+    end_harvest();
+    return any;
+}
+
 // An event keeps its queue, context and more alive, which the program could tell from their reference counts.
 void release_finished_events(void) {
+    release_tool_objects(false);
     if (!begin_harvest(PATIENCE_MILLISECONDS)) return;
     harvest_all(INT64_MAX, false);
     end_harvest();
@@ -130,9 +150,10 @@ void release_finished_events(void) {
 
 int32_t get_event_info(Next next, void *event, uint32_t parameter, size_t size, void *answer, void *answer_size) {
     bool counts = parameter == CL_EVENT_REFERENCE_COUNT && answer;
+    if (counts) deliver_outcomes();
     bool began = counts && begin_harvest(PATIENCE_MILLISECONDS);
     int32_t result = next->clGetEventInfo(event, parameter, size, answer, answer_size);
-    if (counts && result == CL_SUCCESS) *(uint32_t *)answer -= layer_holds_event(event);
+    if (counts && result == CL_SUCCESS) *(uint32_t *)answer -= layer_holds_event(event) + tool_holds_event(event);
     if (began) end_harvest();
     return result;
 }
@@ -145,12 +166,13 @@ static void *sweep(void *unused) {
         struct timespec deadline = in_milliseconds(SWEEP_MILLISECONDS);
         sem_timedwait(&wake_sweeper, &deadline);
         bool last = LOAD(exiting);
+        last ? deliver_at_exit() : idle >= IDLE_SWEEPS - 1 ? release_tool_objects(false) : deliver_outcomes();
         if (begin_harvest(PATIENCE_MILLISECONDS)) {
             idle = harvest_all(last ? INT64_MAX : sweep_before_last, last) ? 0 : idle + 1;
             end_harvest();
         }
         lock();
-        bool ends = last || (idle >= IDLE_SWEEPS && !active_queues);
+        bool ends = last || (idle >= IDLE_SWEEPS && !active_queues && !has_outcomes());
         if (ends) STORE(sweeper_runs, false);
         unlock();
         if (ends) return unused;
@@ -160,9 +182,10 @@ static void *sweep(void *unused) {
 // exit may be called from a signal handler, with any lock held. So the last sweep is the sweeper's, and the wait for
 // it is bounded. Being registered after the driver started, this runs before the driver's own handlers.
 static void sweep_at_exit(void) {
+    int64_t patience_ms = EXIT_PATIENCE_MILLISECONDS + (LOAD(pool->inspection) || has_outcomes()) * (EXIT_DEVICE_PATIENCE_MS + (int64_t)pool->patience_ms);
     STORE(exiting, true);
     sem_post(&wake_sweeper);
-    for (int waited = 0; LOAD(sweeper_runs) && waited < 10 * EXIT_PATIENCE_MILLISECONDS; waited++) usleep(100);
+    for (int64_t waited = 0; LOAD(sweeper_runs) && waited < 10 * patience_ms; waited++) usleep(100);
 }
 
 void start_sweeper(void) {

@@ -30,6 +30,7 @@ struct text {
     size_t size;
 };
 typedef int32_t (*Query)(void *object, uint32_t parameter, size_t size, void *answer, void *answer_size);
+uint64_t hash_bytes(int kind, const void *data, size_t size);
 uint32_t intern_text(int kind, const void *data, size_t size);
 uint32_t intern_string(const char *string);
 char *query_string(Query query, void *object, uint32_t parameter);  // to be freed; NULL on failure
@@ -51,9 +52,11 @@ static inline uint32_t source_line(void) { return pool->stacks ? capture_stack()
 // queues.c
 struct queue {
     Next next;
-    void *device;
-    uint32_t id;
-    bool out_of_order, tells_spills, hides_profiling, hides_property_list, driver_was_probed, driver_times_every_queue;
+    void *handle, *device;
+    uint32_t id, version;  // 12 for OpenCL 1.2
+    int32_t references;    // the program's
+    struct queue_note note;
+    bool out_of_order, tells_spills, tells_sub_groups, hides_profiling, hides_property_list, driver_was_probed, driver_times_every_queue;
     uint64_t *property_list;  // as the program gave it
     struct command *oldest, *newest;  // not yet harvested
     bool active;
@@ -61,6 +64,7 @@ struct queue {
 };
 struct queue *known_queue(void *handle);           // under the lock
 struct queue *queue_for(Next next, void *handle);  // not under it; also learns of a queue made by an extension
+void count_queue_reference(void *handle, int change);
 uint64_t requested_queue_flags(const uint64_t *list);
 void *create_queue(Next next, void *context, void *device, uint64_t flags, int32_t *error);
 void *create_queue_with_properties(Next next, void *context, void *device, uint64_t *list, int32_t *error);
@@ -70,6 +74,7 @@ int32_t get_event_profiling_info(Next next, void *event, uint32_t parameter, siz
 
 // memory.c
 void remember_memory_object(Next next, void *handle);
+void remember_shared_object(Next next, void *handle);
 void remember_allocation(void *pointer, size_t size);
 void forget_allocations(uint32_t count, void **pointers);
 void reset_memory_after_fork(void);
@@ -91,6 +96,9 @@ int32_t create_kernels(Next next, void *program, uint32_t count, void **handles,
 void count_kernel_reference(void *handle, int change);
 bool kernel_is_watched(struct thread *thread, void *handle);
 void remember_argument(struct thread *thread, void *handle, uint32_t index, int kind, size_t size, const void *value);
+typedef int32_t (*PointerSetter)(void *kernel, uint32_t index, void *pointer);
+void remember_pointer(struct thread *thread, void *handle, uint32_t index, void *pointer, PointerSetter setter);
+void remember_execution_info(struct thread *thread, void *handle, uint32_t parameter, size_t size, const void *value);
 size_t describe_launch(Next next, struct thread *thread, void *handle, void *queue, uint64_t *words, uint32_t *name);
 
 // commands.c
@@ -123,8 +131,36 @@ void events_were_awaited(struct call *call, uint32_t count, void **events);
 void event_was_polled(struct call *call, void *event, const int32_t *status);
 
 // harvest.c
+#define EXIT_DEVICE_PATIENCE_MS 10000
+struct timespec in_milliseconds(long milliseconds);
 void start_sweeper(void);  // under the lock
+bool commands_are_pending(int64_t enqueued_before, void (*visit)(struct queue *));
 void harvest_after(const struct call *call);
 void release_finished_events(void);
 int32_t get_event_info(Next next, void *event, uint32_t parameter, size_t size, void *answer, void *answer_size);
 void reset_harvest_after_fork(void);
+
+// programs.c
+void remember_source(Next next, void *handle, uint32_t count, const char **strings, const size_t *lengths);
+void remember_binaries(Next next, void *handle, uint32_t count, void **devices, const size_t *lengths, void **binaries);
+void remember_il(Next next, void *handle, const void *il, size_t size);
+void remember_build(void *handle, uint32_t devices, const char *options, uint32_t headers, void **header_list, const char **names);
+void remember_link(Next next, void *handle, const char *options, uint32_t count, void **inputs);
+void count_program_reference(void *handle, int change);
+uint64_t given_hash(void *handle);
+void binaries_were_exported(Next next, void *handle, void **binaries);
+
+// launches.c, arguments.c, outcomes.c and waits.c; see inspect.h
+int32_t enqueue_range(Next next, struct call *call, void *queue, void *kernel, uint32_t dimensions, const size_t *offset,
+                      const size_t *global, const size_t *local, uint32_t wait_count, void **wait_list, void **event);
+int32_t enqueue_task(Next next, struct call *call, void *queue, void *kernel, uint32_t wait_count, void **wait_list, void **event);
+void remember_sampler(Next next, void *handle);
+bool has_outcomes(void);
+void deliver_outcomes(void);
+void deliver_at_exit(void);
+void release_tool_objects(bool shadows_too);  // they keep the program's context alive
+bool tool_holds_event(void *event);
+void reset_inspection_after_fork(void);
+void note_user_event(void *event, bool is_set);
+int32_t set_event_callback(Next next, void *event, int32_t status, void *notify, void *data);
+void *screened(void *notify);

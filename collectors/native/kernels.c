@@ -1,37 +1,17 @@
 // Keeps each kernel's name and current arguments, so that a launch can carry them.
-#include <stdlib.h>
+#include "inspect.h"
 
-#include "hooks.h"
-
-// As trace_store/kernel_arguments.py reads it.
-struct argument {
-    uint32_t size, kind;
-    uint64_t value[2];
-};
 _Static_assert(sizeof(struct argument) == 8 * WORDS_PER_ARGUMENT, "differs from kernel_arguments.py");
 
 // In the order of the launch fields in table.py.
-static const uint32_t resource_queries[] = {CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_PRIVATE_MEM_SIZE, CL_KERNEL_WORK_GROUP_SIZE,
+static const uint32_t resource_queries[RESOURCES] = {CL_KERNEL_LOCAL_MEM_SIZE, CL_KERNEL_PRIVATE_MEM_SIZE, CL_KERNEL_WORK_GROUP_SIZE,
                                             CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, CL_KERNEL_SPILL_MEM_SIZE_INTEL};
-#define RESOURCES (sizeof resource_queries / sizeof *resource_queries)
 _Static_assert(RESOURCES + 1 + MOST_ARGUMENTS * WORDS_PER_ARGUMENT == MOST_LAUNCH_WORDS, "a launch would not fit");
-
-// Threads cache pointers to these without the lock, so they are reused rather than freed.
-struct kernel {
-    void *handle;
-    struct kernel *next_spare;
-    int32_t references;
-    bool watched;
-    uint32_t name, signature, argument_count;
-    struct argument *arguments;
-    void *measured_on;  // the device that `resources` are for
-    uint64_t resources[RESOURCES];
-};
 
 static struct map kernels;
 static struct kernel *spare;
 
-static struct kernel *find(struct thread *thread, void *handle) {
+struct kernel *find_kernel(struct thread *thread, void *handle) {
     struct kernel **cached = thread ? &thread->kernels[mix(0, (uintptr_t)handle) % KNOWN_KERNELS] : NULL;
     if (handle && cached && *cached && LOAD((*cached)->handle) == handle) return *cached;
     lock();
@@ -40,13 +20,19 @@ static struct kernel *find(struct thread *thread, void *handle) {
     return cached ? *cached = kernel : kernel;
 }
 
-static void forget(void *handle) {
+// Returns its program, to be let go of outside the lock.
+static struct program *forget(void *handle) {
     struct kernel *kernel = (struct kernel *)map_take(&kernels, (uintptr_t)handle);
-    if (!kernel) return;
+    if (!kernel) return NULL;
     STORE(kernel->handle, NULL);
+    for (uint32_t index = 0; kernel->long_values && index < kernel->argument_count; index++) free(kernel->long_values[index]);
+    free(kernel->long_values);
+    kernel->long_values = NULL;
+    free_pieces(&kernel->execution_info);
     free(kernel->arguments);
     kernel->next_spare = spare;
     spare = kernel;
+    return kernel->program;
 }
 
 // Most drivers know types and names only of programs built with -cl-kernel-arg-info.
@@ -72,18 +58,24 @@ static void remember(Next next, void *handle) {
     char *spelling = query_string(next->clGetKernelInfo, handle, CL_KERNEL_FUNCTION_NAME);
     uint32_t count = 0, name = intern_string(spelling);
     bool watched = spelling && is_listed(spelling, (const char *)pool->watched_kernels);
+    uint64_t name_hash = spelling ? hash_bytes(PIECE_NAME, spelling, strlen(spelling)) : 0;
     free(spelling);
     next->clGetKernelInfo(handle, CL_KERNEL_NUM_ARGS, sizeof count, &count, NULL);
+    uint32_t declared_count = count;
     if (count > MOST_ARGUMENTS) count = MOST_ARGUMENTS;
     uint32_t signature = read_signature(next, handle, count);
+    struct program *program = hold_program(next, handle);
     lock();
-    forget(handle);
+    struct program *stale = forget(handle);
     struct kernel *kernel = spare ? spare : calloc(1, sizeof *kernel);
     if (kernel) {
         spare = kernel->next_spare;
         kernel->references = 1;
         kernel->watched = watched;
         kernel->name = name;
+        kernel->name_hash = name_hash;
+        kernel->program = program;
+        kernel->declared_count = declared_count;
         kernel->signature = signature;
         kernel->measured_on = NULL;
         kernel->arguments = calloc(count + 1, sizeof *kernel->arguments);
@@ -91,6 +83,20 @@ static void remember(Next next, void *handle) {
         if (map_put(&kernels, (uintptr_t)handle, (uintptr_t)kernel)) STORE(kernel->handle, handle);
     }
     unlock();
+    let_go_of_program(stale);
+}
+
+static void keep_long_value(struct kernel *kernel, uint32_t index, size_t size, const void *value) {
+    if (!kernel->long_values && !(kernel->long_values = calloc(kernel->argument_count, sizeof *kernel->long_values))) return;
+    void *room = realloc(kernel->long_values[index], size);
+    if (!room) free(kernel->long_values[index]);
+    kernel->long_values[index] = room ? memcpy(room, value, size) : NULL;
+}
+
+const void *argument_value(const struct kernel *kernel, uint32_t index) {
+    const struct argument *argument = &kernel->arguments[index];
+    if (argument->kind != ARGUMENT_VALUE) return NULL;
+    return argument->size <= sizeof argument->value ? argument->value : kernel->long_values ? kernel->long_values[index] : NULL;
 }
 
 void remember_kernels(Next next, uint32_t count, void **handles) {
@@ -99,9 +105,15 @@ void remember_kernels(Next next, uint32_t count, void **handles) {
 
 void remember_clone(Next next, void *clone, void *original) {
     remember(next, clone);
-    struct kernel *to = find(NULL, clone), *from = find(NULL, original);
-    if (to && from && to->argument_count && to->argument_count == from->argument_count)
-        memcpy(to->arguments, from->arguments, to->argument_count * sizeof *to->arguments);
+    struct kernel *to = find_kernel(NULL, clone), *from = find_kernel(NULL, original);
+    if (!to || !from || to->argument_count != from->argument_count) return;
+    for (uint32_t index = 0; index < to->argument_count; index++) {
+        to->arguments[index] = from->arguments[index];
+        const void *value = argument_value(from, index);
+        if (value && value != from->arguments[index].value) keep_long_value(to, index, from->arguments[index].size, value);
+    }
+    to->set_pointer = from->set_pointer;
+    add_pieces(&to->execution_info, &from->execution_info);
 }
 
 int32_t create_kernels(Next next, void *program, uint32_t count, void **handles, uint32_t *found) {
@@ -115,29 +127,48 @@ int32_t create_kernels(Next next, void *program, uint32_t count, void **handles,
 void count_kernel_reference(void *handle, int change) {
     lock();
     struct kernel *kernel = (struct kernel *)map_get(&kernels, (uintptr_t)handle);
-    if (kernel && (kernel->references += change) <= 0) forget(handle);
+    struct program *program = kernel && (kernel->references += change) <= 0 ? forget(handle) : NULL;
     unlock();
+    let_go_of_program(program);
 }
 
 bool kernel_is_watched(struct thread *thread, void *handle) {
-    struct kernel *kernel = find(thread, handle);
+    struct kernel *kernel = find_kernel(thread, handle);
     return kernel && kernel->watched;
 }
 
 // OpenCL lets only one thread at a time set a kernel's arguments, so this takes no lock.
 void remember_argument(struct thread *thread, void *handle, uint32_t index, int kind, size_t size, const void *value) {
-    struct kernel *kernel = find(thread, handle);
+    struct kernel *kernel = find_kernel(thread, handle);
     if (!kernel || index >= kernel->argument_count) return;
     struct argument *argument = &kernel->arguments[index];
     if (!value && argument->size != size) STORE(kernel->measured_on, NULL);  // local memory includes such arguments
     *argument = (struct argument){.size = size, .kind = value ? kind : ARGUMENT_LOCAL};
     if (value) memcpy(argument->value, value, size < sizeof argument->value ? size : sizeof argument->value);
+    if (value && size > sizeof argument->value) keep_long_value(kernel, index, size, value);
+}
+
+void remember_pointer(struct thread *thread, void *handle, uint32_t index, void *pointer, PointerSetter setter) {
+    remember_argument(thread, handle, index, ARGUMENT_POINTER, sizeof pointer, &pointer);
+    struct kernel *kernel = find_kernel(thread, handle);
+    if (kernel) kernel->set_pointer = setter;
+}
+
+void remember_execution_info(struct thread *thread, void *handle, uint32_t parameter, size_t size, const void *value) {
+    struct kernel *kernel = find_kernel(thread, handle);
+    if (!kernel) return;
+    struct pieces kept = {0};
+    for (const struct piece_header *info = NULL; (info = next_piece(&kernel->execution_info, info));)
+        if (info->index != (int32_t)parameter) add_piece(&kept, PIECE_FIXED, info->index, payload(info), info->size);
+    add_piece(&kept, PIECE_FIXED, parameter, value, value ? size : 0);
+    free_pieces(&kernel->execution_info);
+    kernel->execution_info = kept;
 }
 
 size_t describe_launch(Next next, struct thread *thread, void *handle, void *queue_handle, uint64_t *words, uint32_t *name) {
     memset(words, 0xff, RESOURCES * sizeof *words);  // what the driver does not tell is not shown
     words[RESOURCES] = 0;
-    struct kernel *kernel = find(thread, handle);
+    struct kernel *kernel = find_kernel(thread, handle);
     if (!kernel) return RESOURCES + 1;
     lock();
     struct queue *queue = known_queue(queue_handle);

@@ -12,6 +12,7 @@ static void after_fork_in_child(void) {
     reset_records_after_fork();
     reset_memory_after_fork();
     reset_harvest_after_fork();
+    reset_inspection_after_fork();
     unlock();
 }
 

@@ -27,13 +27,17 @@ static void on_destruction(void *handle, void *unused) {
     set_size(handle, 0, false);
 }
 
-void remember_memory_object(Next next, void *handle) {
+static void remember(Next next, void *handle, bool is_own) {
     size_t size = 0;
     void *parent = NULL;  // a sub-buffer, or an image over a buffer, takes no memory of its own
     next->clGetMemObjectInfo(handle, CL_MEM_SIZE, sizeof size, &size, NULL);
     next->clGetMemObjectInfo(handle, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL);
-    if (next->clSetMemObjectDestructorCallback(handle, on_destruction, NULL) == CL_SUCCESS) set_size(handle, size, !parent);
+    if (next->clSetMemObjectDestructorCallback(handle, on_destruction, NULL) == CL_SUCCESS) set_size(handle, size, is_own && !parent);
 }
+
+void remember_memory_object(Next next, void *handle) { remember(next, handle, true); }
+
+void remember_shared_object(Next next, void *handle) { remember(next, handle, false); }
 
 void remember_allocation(void *pointer, size_t size) { set_size(pointer, size, true); }
 

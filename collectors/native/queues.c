@@ -1,4 +1,5 @@
 // Turns profiling on in every queue, and hides that from the program.
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "hooks.h"
@@ -28,12 +29,20 @@ static void announce(Next next, struct queue *queue, uint64_t flags) {
     if (extensions && strstr(extensions, "cl_khr_device_uuid"))
         query(device, CL_DEVICE_UUID_KHR, sizeof note.uuid, note.uuid, NULL);
     queue->tells_spills = extensions && strstr(extensions, "cl_intel_required_subgroup_size");
-    free(extensions);
+    char *version = query_string(query, device, CL_DEVICE_VERSION);
+    unsigned major = 0, minor = 0;
+    if (version) sscanf(version, "OpenCL %u.%u", &major, &minor);
+    queue->version = 10 * major + minor;
+    queue->tells_sub_groups = queue->version >= 21 && extensions && (strstr(extensions, "cl_khr_subgroups") || strstr(extensions, "cl_intel_subgroups"));
+    queue->note = note;
+    free(extensions), free(version);
     write_note(NOTE_QUEUE, queue->id, &note, sizeof note);
 }
 
 static struct queue *remember(Next next, void *handle, uint64_t flags, struct queue fresh) {
     fresh.next = next;
+    fresh.handle = handle;
+    fresh.references = 1;
     fresh.id = ADD(pool->last_queue, 1);
     fresh.out_of_order = flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
     announce(next, &fresh, flags);
@@ -58,6 +67,13 @@ struct queue *queue_for(Next next, void *handle) {
     if (next->clGetCommandQueueInfo(handle, CL_QUEUE_DEVICE, sizeof device, &device, NULL)) return NULL;
     next->clGetCommandQueueInfo(handle, CL_QUEUE_PROPERTIES, sizeof flags, &flags, NULL);
     return remember(next, handle, flags, (struct queue){.device = device});
+}
+
+void count_queue_reference(void *handle, int change) {
+    lock();
+    struct queue *queue = known_queue(handle);
+    if (queue) ADD(queue->references, change);
+    unlock();
 }
 
 static bool needs_profiling(uint64_t flags) {

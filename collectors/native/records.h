@@ -41,6 +41,8 @@ struct call {
     struct queue *harvest;  // has finished commands to collect, once the call is recorded
     uint32_t function, detail, stands_for;
     int64_t start, end;
+    uint64_t kernel_hash;
+    uint32_t simd, instrumented;  // the last is the id of a text
 };
 
 extern struct pool *pool;

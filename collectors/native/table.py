@@ -35,6 +35,7 @@ TYPES: dict[str, tuple[str, Any, str]] = {
     "code": ("uint32_t", "hex", ""),
     "size": ("size_t", "int", ""),
     "long": ("int64_t", "int", ""),
+    "count": ("int64_t", "count", ""),
     "bytes": ("size_t", "bytes", ""),
     "bits": ("uint64_t", "hex", ""),
     "memory_flags": ("uint64_t", "flags", "memory flags"),

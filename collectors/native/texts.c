@@ -7,14 +7,19 @@
 
 static struct map ids;
 
-uint32_t intern_text(int kind, const void *data, size_t size) {
-    if (!size) return 0;
+uint64_t hash_bytes(int kind, const void *data, size_t size) {
     uint64_t hash = mix(kind, size << 8);
     for (size_t done = 0; done < size; done += 8) {
         uint64_t word = 0;
         memcpy(&word, (const char *)data + done, size - done < 8 ? size - done : 8);
         hash = mix(hash, word);
     }
+    return hash;
+}
+
+uint32_t intern_text(int kind, const void *data, size_t size) {
+    if (!size) return 0;
+    uint64_t hash = hash_bytes(kind, data, size);
     lock();
     uint32_t id = map_get(&ids, hash);
     if (!id) {

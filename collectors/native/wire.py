@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from collectors.native.channel_wire import Miss
 from collectors.native.table import TABLES
 
 CHUNK_BYTES = 32 * 1024
@@ -60,6 +61,7 @@ class Note(IntEnum):
     THREAD = 2
     QUEUE = 3
     UNTRACED = 4  # a text that names an extension function whose calls are not seen
+    KERNEL = 5
 
 
 class Work(IntEnum):
@@ -103,7 +105,12 @@ POOL = _struct(
     ("epoch", "u4"),
     # Above 1, a command for which the program wants no event is timed by chance, unless its kernel is watched.
     ("time_one_in", "u4"),
-    ("apart", "u1", 40),  # keeps what the program writes off the cache line that it reads on every call
+    ("inspection", "u4"),  # not 0 while an inspector wants to hear of launches, and different for each inspector
+    ("patience_ms", "u4"),  # for each wait on it, or on its behalf
+    ("inspector", "u1", 32),  # its socket's abstract address; see channel_wire.py
+    # The line above ends the cache line that the program reads on every call, and never writes.
+    ("misses", "u8", len(Miss)),
+    ("last_subject", "u4"),
     ("dropped", "u8", len(Stream)),
     ("last_text", "u4"),
     ("last_thread", "u4"),
@@ -175,6 +182,7 @@ QUEUE_NOTE = _struct(
     ("uuid", "u1", 16),
     ("api", "u4"),
 )
+KERNEL_NOTE = _struct(("hash", "u8"), *((name, "u4") for name in ("name", "simd", "device_name", "unused")))
 
 STRUCTS = {
     "pool": POOL,
@@ -189,6 +197,7 @@ STRUCTS = {
     "note_header": NOTE_HEADER,
     "thread_note": THREAD_NOTE,
     "queue_note": QUEUE_NOTE,
+    "kernel_note": KERNEL_NOTE,
 }
 BY_THREAD = (Stream.CALLS, Stream.DETAILS)  # words that have meaning only in their own thread's order
 RECORDS = {
@@ -210,7 +219,7 @@ VULKAN_DATA = LIBRARIES / "share"  # where Vulkan's loader finds the layer, as o
 @cache
 def fingerprint() -> str:
     """Changes whenever records could, so that a stale library or an old unfinished recording is never misread."""
-    sources = (Path(__file__), Path(__file__).with_name("table.py"), *TABLES.values())
+    sources = (Path(__file__), *map(Path(__file__).with_name, ("table.py", "channel_wire.py")), *TABLES.values())
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()[:12]
 
 

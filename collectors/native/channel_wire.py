@@ -1,0 +1,106 @@
+"""What the capture library and the inspector say to each other. The C structs and enums are generated from this file.
+
+Each process has one stream socket. A message is a PIECE_HEADER whose tag is a Message, and then `size` bytes of
+pieces. A piece is a PIECE_HEADER and its bytes, padded with one to eight zeros to a multiple of 8. The first piece is
+FIXED, and holds the message's struct. The library asks and the inspector answers, never the other way round.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Message(IntEnum):
+    KERNEL = 0  # before its first LAUNCH: its program, NAME to DRIVER, and ENVIRONMENT
+    LAUNCH = 1  # with its ARGUMENTs; answered by PLAN
+    PLAN = 2  # with HEAD, and the rewritten program if it was asked for
+    BEGIN = 3  # answered by DONE
+    OUTCOME = 4  # with BEFORE, AFTER and SCRATCH, or with LOG; answered by DONE if the program waits
+    DONE = 5
+    EXPORT = 6  # the program took this BUILT_BINARY of a program, perhaps to cache it
+
+
+class Piece(IntEnum):
+    FIXED = 0
+    # A program is one or more units, each from its SOURCE, BINARY or IL on, and then LINK if they were linked.
+    SOURCE = 1
+    BINARY = 2  # `index` tells its device
+    IL = 3
+    OPTIONS = 4
+    HEADER_NAME = 5
+    HEADER_TEXT = 6
+    LINK = 7  # the linker's options
+    FOLDER = 8  # the working folder at the build. From here on, nothing counts towards a program's hash.
+    BUILT_AT = 9  # nanoseconds on CLOCK_REALTIME
+    BUILT_BINARY = 10
+    NAME = 11
+    PLATFORM = 12
+    DEVICE = 13
+    DRIVER = 14
+    ENVIRONMENT = 15
+    ARGUMENT = 16  # an ARGUMENT_FACTS, and then the value
+    HEAD = 17
+    SCRATCH = 18
+    BEFORE = 19  # `index` is the argument's
+    AFTER = 20
+    LOG = 21
+
+
+class Passed(IntEnum):
+    VALUE = 0
+    LOCAL = 1
+    BUFFER = 2
+    IMAGE = 3
+    SAMPLER = 4
+    NULL = 5
+    SVM = 6
+    OTHER = 7
+
+
+class Loss(IntEnum):
+    """Why a launch that was planned has no outcome."""
+
+    NONE = 0
+    REFUSED = 1  # the driver refused the program's own launch too
+    BUILD = 2
+    ARGUMENTS = 3
+    MEMORY = 4
+    ENQUEUE = 5
+    BLOCKED = 6
+    COPY = 7
+    FAILED = 8
+
+
+class Miss(IntEnum):
+    """Why the inspector did not hear of a launch, or of its outcome. These are counted in the pool."""
+
+    UNREACHABLE = 0
+    TIMEOUT = 1
+    CALLBACK = 2
+
+
+def _struct(wide: str, narrow: str = "") -> np.dtype[np.void]:
+    fields = [(name, "u8") for name in wide.split()] + [(name, "i4") for name in narrow.split()]
+    return np.dtype(fields, align=True)
+
+
+PIECE_HEADER = _struct("size", "tag index")
+# A kernel's hash is its program's, XOR that of its name. `subject` stands for it in later messages.
+KERNEL_FACTS = _struct(
+    "hash program_hash variable_bytes device_type",
+    "subject pid simd device compute_units has_pci pci_domain pci_bus pci_device pci_function",
+)
+LAUNCH_FACTS = _struct(
+    "token number call_ticks call_ns global_x global_y global_z local_x local_y local_z offset_x offset_y offset_z",
+    "subject pid dimensions needs_program",
+)
+ARGUMENT_FACTS = _struct(
+    "size memory offset width height depth element_bytes", "kind image_type channel_order channel_type"
+)
+# Launches before `next_launch` are not to be asked about.
+PLAN_FACTS = _struct("next_launch hash scratch_bytes", "is_wanted isolate copy_memory flush_blocks")
+OUTCOME_FACTS = _struct("token", "loss error waits is_rewritten")
+EXPORT_FACTS = _struct("program_hash", "device unused")
+
+STRUCTS = {name.lower(): value for name, value in dict(vars()).items() if isinstance(value, np.dtype)}
+ENUMS = (Message, Piece, Passed, Loss, Miss)

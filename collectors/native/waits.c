@@ -1,0 +1,109 @@
+// Waiting for the device on a tool's behalf. It polls, because the driver's own waits have no limit, and what is
+// awaited may itself wait for a user event that this very thread has yet to set.
+#include <sched.h>
+#include <unistd.h>
+
+#include "inspect.h"
+
+#define EAGER_POLLS 64
+#define LONGEST_PAUSE_MICROSECONDS 500
+
+bool flush_blocks;
+static struct map unset_user_events;
+static long gated_patience_ms = 1000;  // halved whenever it was in vain, so a program that gates each launch stays quick
+
+void note_user_event(void *event, bool is_set) {
+    lock();
+    is_set ? map_take(&unset_user_events, (uintptr_t)event) : map_put(&unset_user_events, (uintptr_t)event, 1);
+    unlock();
+}
+
+static bool may_be_gated(void) { return LOAD(unset_user_events.count); }
+
+int64_t after_milliseconds(long milliseconds) { return raw_nanoseconds() + milliseconds * INT64_C(1000000); }
+
+int64_t device_deadline(long most_ms) { return after_milliseconds(may_be_gated() && gated_patience_ms < most_ms ? gated_patience_ms : most_ms); }
+
+bool pause_before(int64_t deadline, int *polls) {
+    if (raw_nanoseconds() >= deadline) {
+        if (may_be_gated()) gated_patience_ms /= 2;
+        return false;
+    }
+    int beyond = ++*polls - EAGER_POLLS;
+    beyond <= 0 ? sched_yield() : usleep(beyond < LONGEST_PAUSE_MICROSECONDS ? beyond : LONGEST_PAUSE_MICROSECONDS);
+    return true;
+}
+
+// A release flushes too. Oclgrind's flush runs the queue to its end.
+void flush_queue(struct queue *queue) {
+    if (LOAD(queue->references) > 0 && !(flush_blocks && may_be_gated())) queue->next->clFlush(queue->handle);
+}
+
+int32_t event_status(Next next, void *event) {
+    int32_t status = CL_COMPLETE;
+    return (event ? next->clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL) : 0) ?: status;
+}
+
+bool await_event(Next next, void *event, int64_t deadline) {
+    for (int polls = 0; event_status(next, event) > CL_COMPLETE;)
+        if (!pause_before(deadline, &polls)) return false;
+    return true;
+}
+
+// Other queues count only as far as they can go: one that waits for a user event leaves the device idle too.
+bool await_idle(struct pending *pending, uint32_t count, void **wait_list) {
+    Next next = pending->next;
+    void *marker = NULL;
+    int64_t asked = now(), deadline = device_deadline(pool->patience_ms);
+    if (next->clEnqueueMarker(pending->queue->handle, &marker)) return false;
+    flush_queue(pending->queue);
+    for (int polls = 0; commands_are_pending(asked, polls ? NULL : flush_queue) && pause_before(deadline, &polls);) continue;
+    bool is_idle = await_event(next, marker, deadline);
+    for (uint32_t index = 0; is_idle && index < count; index++) is_idle = await_event(next, wait_list[index], deadline);
+    next->clReleaseEvent(marker);
+    return is_idle;
+}
+
+// A launch from the program's event callback runs as it is: the driver's thread must not wait for anything.
+struct callback {
+    void *function, *data;
+};
+
+static void on_event(void *event, int32_t status, void *data) {
+    struct callback callback = *(struct callback *)data;
+    free(data);
+    bool was_in_callback = in_callback;
+    in_callback = true;
+    ((void (*)(void *, int32_t, void *))callback.function)(event, status, callback.data);
+    in_callback = was_in_callback;
+}
+
+int32_t set_event_callback(Next next, void *event, int32_t status, void *notify, void *data) {
+    struct callback *callback = notify && LOAD(pool->inspection) ? malloc(sizeof *callback) : NULL;
+    if (!callback) return next->clSetEventCallback(event, status, notify, data);
+    *callback = (struct callback){notify, data};
+    int32_t result = next->clSetEventCallback(event, status, on_event, callback);
+    if (result) free(callback);
+    return result;
+}
+
+// A context's callback is not told of errors that are ours. Each function has a screen of its own, rather than a
+// place in the user data, which Oclgrind hands back in the wrong parameter.
+static void (*error_callbacks[4])(const char *, const void *, size_t, void *);
+#define SCREEN(index)                                                                          \
+    static void screen_##index(const char *message, const void *info, size_t size, void *data) { \
+        if (!screening) error_callbacks[index](message, info, size, data);                     \
+    }
+SCREEN(0) SCREEN(1) SCREEN(2) SCREEN(3)
+
+void *screened(void *notify) {
+    static void *const screens[] = {screen_0, screen_1, screen_2, screen_3};
+    void *screen = NULL;
+    lock();
+    for (size_t index = 0; notify && !screen && index < sizeof screens / sizeof *screens; index++) {
+        if (!error_callbacks[index]) error_callbacks[index] = notify;
+        if ((void *)error_callbacks[index] == notify) screen = screens[index];
+    }
+    unlock();
+    return screen ?: notify;
+}

@@ -75,7 +75,7 @@ class AnalyzeDialog(QDialog):
         self.problem.setContentsMargins(20, 8, 20, 12)
         page = panel(column(scrolling(panel(self._body, "page", (20, 18))), self.problem, spacing=0), "page")
         dialog_layout(self, side, page, None, button("Cancel", self.reject), self.run)
-        self.resize(self.screen().availableSize().boundedTo(QSize(920, 680)))
+        self.resize(self.screen().availableSize().boundedTo(QSize(920, 640)))
 
         self.host.textChanged.connect(self._follow_host)
         self.profile.currentTextChanged.connect(self._take_profile)
@@ -177,18 +177,21 @@ class AnalyzeDialog(QDialog):
     def _take_profile(self, name: str, inside: tuple[Kernels, Events] | None = None) -> None:
         """The choice of tool starts as the profile has it."""
         try:
-            self._loaded = profiles.load(name or profiles.DEFAULT)
+            self._loaded, mistake = profiles.load(name or profiles.DEFAULT), ""
         except GpulaneError as error:
-            self._loaded = Profile()
-            self._summary.setText(str(error))
-        else:
-            self._summary.setText(summarise(self._loaded))
+            self._loaded, mistake = Profile(), str(error)
+
+        def show_summary() -> None:
+            self._summary.setText(mistake or summarise(self._chosen))
+
         self._chosen = deepcopy(self._loaded)
         self._chosen.kernels, self._chosen.events = deepcopy(inside) or (self._chosen.kernels, self._chosen.events)
         old, self.kernels = self.kernels, KernelFields(self._chosen)
         self._body.replaceWidget(old, self.kernels)
         old.hide()
         old.deleteLater()
+        self.kernels.tool.currentIndexChanged.connect(show_summary)
+        show_summary()
         align_titles(self._fields, self.kernels.form)
         for before, after in pairwise([self.analyzer, *self.kernels.stops, self.run]):
             self.setTabOrder(before, after)

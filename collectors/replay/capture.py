@@ -13,12 +13,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from collectors.kernels.base import Argument, CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.kernels.tools.settings import Settings
 from collectors.profile import Profile
 from collectors.replay.includes import SOURCE_NAME, included_files
 from collectors.sources.base import Scene
 from trace_store import captured_launches as saved
 from trace_store.captured_launches import CapturedArgument, CapturedLaunch, Content, Image, Program
-from trace_store.errors import GpulaneError
 from trace_store.kernel_reports import KernelReport, SourceFile
 from trace_store.model import Diagnostic
 from trace_store.units import format_bytes
@@ -26,7 +26,6 @@ from trace_store.writer import TraceWriter
 
 SPAN = "span"  # a file that a live session may add: the first and last time of the calls to keep, as JSON
 _CONTENTS, _JOURNAL = "contents", "journal"
-_DEFAULTS = {"size_mib": 4096, "count": 1000}
 _DISK_NEEDS = 3  # times the contents: here, and twice while the trace is being written
 _BLOCK_BYTES = 8 << 20
 _UNSAVABLE = {"svm": "points to shared virtual memory", "other": "is a pipe, a device queue or was never set"}
@@ -41,13 +40,15 @@ class _Entry(msgspec.Struct, omit_defaults=True):
 class Capture(Tool):
     summary = "Save launches with their source, arguments and memory, for gpulane replay"
     settings: ClassVar[dict[str, str]] = {
-        "size_mib": f"the most memory contents to save, in MiB (default {_DEFAULTS['size_mib']})",
-        "count": f"the most launches to save (default {_DEFAULTS['count']})",
+        "size": "bytes of memory contents to save, at most (4G)",
+        "count": "launches to save, at most (1000)",
     }
 
     def __init__(self, profile: Profile, folder: Path) -> None:
         super().__init__(profile, folder)
-        self._size_limit, self._count_limit = self._setting("size_mib") << 20, self._setting("count")
+        settings = Settings(profile)
+        self._size_limit = settings.number("size", 4 << 30, 1, 1 << 50)
+        self._count_limit = settings.number("count", 1000, 1, 1 << 20)
         self._stored: dict[str, Content] = {}
         self._programs: list[Program] = []
         self._size = self._count = 0
@@ -81,7 +82,7 @@ class Capture(Tool):
         if self._count >= self._count_limit:
             return f"the capture has its {self._count_limit:,} launches", "Raise that with --set count=N."
         if needed > self._size_limit:
-            remedy = "Raise that with --set size_mib=N, or choose fewer with --filter and --launches."
+            remedy = "Raise that with --set size=N, or choose fewer with --filter and --launches."
             return f"the capture could pass {format_bytes(self._size_limit)}", remedy
         if shutil.disk_usage(self.folder).free < _DISK_NEEDS * needed - self._size:
             return "the disk has too little room", "Record to another disk."
@@ -120,12 +121,6 @@ class Capture(Tool):
             for line in journal:  # the last may be cut short
                 entries.append(msgspec.json.decode(line, type=_Entry))
         return entries
-
-    def _setting(self, name: str) -> int:
-        text = self.profile.kernels.settings.get(name, str(_DEFAULTS[name]))
-        if not (text.isascii() and text.isdigit() and len(text) < 12 and int(text)):
-            raise GpulaneError(f"the capture tool's {name} is a whole number of 1 or more, not {text!r}")
-        return int(text)
 
 
 class _Capturing(Inspection):

@@ -59,6 +59,10 @@ class Listed(msgspec.Struct, kw_only=True):
     captured_ns: int | None
 
 
+def warning_for(path: Path) -> str:
+    return f"running the kernel code in {path}, with your privileges; replay only captures that you trust"
+
+
 class Play:
     """A context manager. Either use `run`, or start `command` in some other way and then ask for `results`."""
 
@@ -67,7 +71,7 @@ class Play:
         self._folder, self._wishes = Path(self._temporary.name), wishes
         self.command = [sys.executable, "-P", "-m", "collectors.replay.player", str(self._folder)]
         self.environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        self.warning = f"running the kernel code in {path}, with your privileges; replay only captures that you trust"
+        self.warning = warning_for(path)
         try:
             self._prepare(path, wishes)
         except BaseException:

@@ -5,7 +5,7 @@ import sys
 import pytest
 from Xlib.display import Display
 
-from collectors.live.protocol import Capture, CaptureFailed, Ended, Saved
+from collectors.live.protocol import Capture, CaptureFailed, CaptureLaunches, Ended, Saved
 from collectors.profile import Keys, Profile
 from tests.monitor.desktop import HERE, until
 from tests.monitor.stand_ins import Service, sender_of
@@ -104,6 +104,18 @@ def test_for_a_program_with_no_window_chosen_keys_work_anywhere_until_it_ends(hu
     assert script.requests() == [HOTKEY] * 2
 
 
+def test_copying_in_another_window_captures_no_launches(window, hud, script, screen):
+    _, printed_by_terminal = window("--title", "Terminal")
+    overlay = hud()
+    screen.focus("^Terminal$")
+    screen.xdotool("key", "ctrl+shift+c", "ctrl+shift+F8")
+    overlay.wait("hud.mode == 'minimal'")
+    until(lambda: f"key {ord('c')}" in printed_by_terminal())
+    assert script.requests() == []
+    screen.xdotool("key", "ctrl+shift+F7")
+    assert until(script.requests) == [CaptureLaunches(reason="hotkey")]
+
+
 def test_the_huds_and_notifications_of_two_processes_do_not_overlap(hud, script):
     overlays = []
     for text in ("a long reason " * 20, "a short one"):
@@ -137,8 +149,8 @@ def test_on_wayland_the_portal_gives_the_keys(hud, script, bus_address):
         session, call = begin_binding(portal)
         assert call.body[0] == session
         names = {properties["preferred_trigger"][1]: name for name, properties in call.body[1]}
-        assert list(names) == ["CTRL+SHIFT+F9", "CTRL+SHIFT+F8"]
-        capture, cycle = names.values()
+        assert list(names) == ["CTRL+SHIFT+F9", "CTRL+SHIFT+F8", "CTRL+SHIFT+F7"]
+        capture, cycle, _ = names.values()
         respond(portal, call, 0, shortcuts=("a(sa{sv})", [(capture, {"trigger_description": ("s", "Meta+C")})]))
         overlay.wait("hud.hint == 'Meta+C captures'")
         for handle, name in ((f"{session}_other", capture), (session, capture), (session, cycle)):

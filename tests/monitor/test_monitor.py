@@ -12,6 +12,7 @@ import gpulane
 from analyzer_gui.live.series import UNITS
 from analyzer_gui.state.saved import Settings
 from collectors import profiles
+from collectors.kernels.tools import tool_named
 from collectors.launch import is_alive
 from collectors.live import client
 from collectors.live.places import trace_folder
@@ -20,6 +21,8 @@ from collectors.sources import SOURCES
 from tests.monitor.desktop import HERE, until
 from tests.opencl import need
 from tests.support import GPULANE, run_gpulane
+from trace_store.data import TraceData
+from trace_store.kernel_reports import reports_of
 
 DIALOG, PAGE, HOME = "one('AnalyzeDialog')", "one('ProgramPage')", "one('Monitor')"
 SHORT = Profile(tracing=Tracing(duration=0.3))
@@ -84,6 +87,70 @@ def test_the_startup_of_a_program_that_lives_50_ms_is_captured(monitor, home):
     trace = gpulane.open(*trace_folder().iterdir())
     assert trace.calls().sort_values("start_ns").name.iloc[0] == "clGetPlatformIDs"
     assert len(trace.commands()) == int(monitor.wait(f"{PAGE}.output.toPlainText()"))
+
+
+def choose_tool(monitor, screen, title):
+    monitor.click("one(name='tool')")
+    view = "one(name='tool').view()"
+    monitor.click(
+        f"at({view}.viewport(), {view}.visualRect({view}.model().index(one(name='tool').findText({title!r}), 0)))"
+    )
+    monitor.wait(f"one(name='tool').currentText() == {title!r}")
+
+
+def test_a_tool_chosen_in_the_dialog_ends_in_a_trace_with_its_reports(monitor, screen):
+    monitor.press("Analyze Application…")
+    fill_in(monitor, program=sys.executable, arguments=f"{HERE.parent / 'replay' / 'program.py'} integers floats")
+    choose_tool(monitor, screen, "routine")
+    fill_in(monitor, **{"kernels.routine": "absent.cl", "kernels.filters": "I:nam:scramble"})
+    monitor.press("Run")
+    monitor.wait(f"'is not one of name' in {DIALOG}.problem.text() and {DIALOG}.kernels.filters.hasFocus()")
+    fill_in(monitor, **{"kernels.filters": "I:subname:sc X:name:scale", "kernels.launches": "2-3"})
+    monitor.press("Run")
+    monitor.wait(f"'absent.cl' in {DIALOG}.problem.text()")
+    assert not client.sessions()
+
+    choose_tool(monitor, screen, "hotspots")
+    assert tool_named("hotspots").summary in monitor.ask("texts()")
+    monitor.press("Run")
+    monitor.wait(f"{HOME}.traces.paths and {PAGE}.state.text() == 'Exited with status 0'")
+    (report,) = reports_of(TraceData.open(*trace_folder().iterdir()))
+    assert (report.identity.name, report.tool, report.launches) == ("scramble", "hotspots", 2)
+    assert report.lines
+    monitor.press("Analyze Application…")
+    assert monitor.wait(f"{DIALOG}.kernels.launches.text()") == "2-3"
+
+
+def test_hardware_events_are_saved_in_a_profile(monitor, screen):
+    monitor.press("Profiles…")
+    monitor.click("tab('Kernels')")
+    choose_tool(monitor, screen, "Hardware events")
+    for name, text in {"event 0": "cycles", "event 1": "page-faults", "stall_threshold": "12", "launches": "x"}.items():
+        monitor.type(f"one(name={name!r})", text)
+    monitor.press("Save")
+    monitor.wait("'bad range of launches' in one('ProfilesDialog').problem.text()")
+    monitor.type("one(name='launches')", "1-9")
+    monitor.press("Save")
+    until(profiles.path_of("default").exists)
+    saved = profiles.load("default")
+    assert (saved.events.chosen, saved.events.stall_threshold) == (["cycles", "page-faults"], 12)
+    assert (saved.kernels.tool, saved.kernels.launches) == ("events", "1-9")
+
+
+def test_the_key_and_the_camera_capture_the_next_frames_launches(monitor, screen, workload):
+    workload("--window", profile=Profile(tracing=Tracing(frame_delimiter="clFinish")))
+    monitor.wait(f"{HOME}.running[0].session.named('Frame time')")
+    screen.focus("^Workload$")
+    screen.xdotool("key", "ctrl+shift+c")
+    monitor.wait(f"len({HOME}.traces.paths) == 1")
+    screen.focus("Graphics Monitor")
+    monitor.click(f"item({HOME}.list, 1)")
+    monitor.click(f"{PAGE}.analyzer")
+    screen.focus("System Analyzer")
+    monitor.press("Launches")
+    monitor.wait(f"len({HOME}.traces.paths) == 2")
+    for path in trace_folder().iterdir():
+        assert list(gpulane.open_capture(path).launches().kernel) == ["scale", "shift"]
 
 
 def test_a_wrong_path_and_a_program_with_no_calls_are_explained(monitor, home):

@@ -73,6 +73,11 @@ def test_a_file_name_finds_the_saved_profile_unless_the_file_is_here(home):
         ("[keys]\nhud = ['Ctrl+Banana']", "keys.hud: .* does not end in a key"),
         ("[keys]\nhud = ['Shift+H']", "ordinary typing"),
         ("[keys]\nhud = ['shift + control + t']", r"Ctrl\+Shift\+T is in keys.capture too"),
+        ("[keys]\nlaunches = ['Ctrl+Shift+T']", r"keys.launches: Ctrl\+Shift\+T is in keys.capture too"),
+        ("[kernels]\ntool = 'hotspot'", "kernels.tool: there is no tool 'hotspot'"),
+        ("[kernels]\nfilters = ['I:nam:a']", "kernels.filters: .*'nam' is not one of"),
+        ("[kernels]\nlaunches = '5-2'", "kernels.launches: .*ends before it starts"),
+        ("[kernels]\ntool = 'races'\n[events]\nchosen = ['cycles']", "cannot be counted in the same run"),
         (b"[tracing]\n# caf\xe9\n", "line 2 is not UTF-8"),
         pytest.param("a = " + "[" * 5000, "nest too deeply", id="deep"),
         pytest.param("#" * 300_000, "over 256 KiB", id="large"),
@@ -107,6 +112,15 @@ def test_saving_keeps_comments_line_ends_links_and_what_an_editor_changed_meanwh
     assert b"warmed up" not in real.read_bytes()
     assert profiles.path_of("mine").is_symlink()
     assert real.stat().st_mode & 0o777 == 0o644
+
+
+def test_a_file_that_uses_the_launch_key_for_something_else_keeps_it():
+    write("[keys]\ncapture = ['shift+ctrl+c']")
+    profile = profiles.load("mine")
+    assert (profile.keys.capture, profile.keys.launches) == (["shift+ctrl+c"], ["Ctrl+Shift+F7"])
+    profile.tracing.stacks = True
+    profiles.save("mine", profile)
+    assert profiles.load("mine") == profile
 
 
 TRIGGERS = st.lists(

@@ -89,7 +89,8 @@ def images():
         description = cl.ImageDescriptor()
         kinds = ("IMAGE1D_ARRAY", "IMAGE2D_ARRAY") if array_size else (None, "IMAGE2D", "IMAGE3D")
         description.image_type = getattr(cl.mem_object_type, kinds[len(shape) - 1])
-        description.shape, description.pitches = (*shape, 1)[:2] + (array_size or (*shape, 1)[2],), (0, 0)
+        width, height, depth = (*shape, 1, 1)[:3]
+        description.shape, description.pitches = (width, height, array_size or depth), (0, 0)
         description.num_mip_levels = description.num_samples = 0
         pixels = random.integers(0, 256, 4 * np.prod(shape) * (array_size or 1), np.uint8)
         layout = cl.ImageFormat(cl.channel_order.RGBA, channel)

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from analyzer_gui import dialogs, lifecycle
 from analyzer_gui.commands import write_picture
+from analyzer_gui.document import Document
 from analyzer_gui.state.saved import Settings, ThemeChoice
 from analyzer_gui.state.times import time_in
 from analyzer_gui.state.view import Event
@@ -14,29 +17,52 @@ from analyzer_gui.timeline.widget import Timeline
 from analyzer_gui.window import Window
 from collectors import loading
 from trace_store.analysis.frames import frames_of
+from trace_store.analysis.kernel_choice import choose_kernels
 from trace_store.analysis.search import Matches, match_names
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.output import check_output
 
 
-def show(paths: list[Path], frame_delimiter: str | None = None) -> int:
+class Opening(NamedTuple):
+    """What the command line asks of each trace that it names."""
+
+    frame_delimiter: str | None = None
+    filters: Sequence[str] = ()
+    tell: Callable[[str], None] = print
+
+    def check(self, data: TraceData) -> None:
+        if self.frame_delimiter:
+            frames_of(data, self.frame_delimiter)
+        kernels = choose_kernels(data, self.filters)
+        for remark in kernels.remarks if kernels else []:
+            self.tell(remark)
+
+    def apply(self, window: Window, document: Document) -> None:
+        if self.frame_delimiter:
+            document.show_frames(self.frame_delimiter)
+        if self.filters:
+            window.search.filter_kernels(document, " ".join(self.filters))
+
+
+_AS_IT_IS = Opening()
+
+
+def show(paths: list[Path], opening: Opening = _AS_IT_IS) -> int:
     """Runs the window until it is closed."""
     for path in paths:
         if not path.exists() or not loading.needs_conversion(path):
-            data = loading.load(path)  # what is quick to refuse is refused in the terminal
-            if frame_delimiter:
-                frames_of(data, frame_delimiter)
+            opening.check(loading.load(path))  # what is quick to refuse is refused in the terminal
     if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
         raise GpulaneError(f"there is no display to open a window on; {lifecycle.WITHOUT_DISPLAY}")
     lifecycle.start(offscreen=False)
     window = Window(Settings.load())
 
-    def delimit(timeline: Timeline) -> None:
-        if frame_delimiter and timeline.document.path in map(Path.absolute, paths):
-            dialogs.attempt(window, lambda: timeline.document.show_frames(frame_delimiter))
+    def prepare(timeline: Timeline) -> None:
+        if timeline.document.path in map(Path.absolute, paths):
+            dialogs.attempt(window, lambda: opening.apply(window, timeline.document))
 
-    window.tabs.opened.connect(delimit)
+    window.tabs.opened.connect(prepare)
     for path in paths:
         window.open(path)
     window.show()
@@ -53,13 +79,15 @@ def screenshot(
     start: str | None = None,
     end: str | None = None,
     select: str | None = None,
-    frame_delimiter: str | None = None,
+    opening: Opening = _AS_IT_IS,
+    pane: str | None = None,
 ) -> None:
     """Saves the window as it first appears. `start` and `end` are times as a user types them."""
     check_output(png, overwrite)
     if png.exists() and path.exists() and png.samefile(path):
         raise GpulaneError(f"{png} is the trace; name another file for the picture")
     data = loading.load(path)
+    opening.check(data)
     first = time_in(start, data.start_ns, data.end_ns) if start else data.start_ns
     last = time_in(end, data.start_ns, data.end_ns, clip=True) if end else data.end_ns
     if (start or end) and last <= first:
@@ -75,10 +103,11 @@ def screenshot(
     try:
         window.resize(*size)
         timeline = window.tabs.show_trace(path.absolute(), data)
-        if frame_delimiter:
-            timeline.document.show_frames(frame_delimiter)
+        opening.apply(window, timeline.document)
         window.show()
         application.processEvents()
+        if pane:
+            window.focus_pane(_pane_title(window, pane))
         if event:
             timeline.document.go_to(event)
             timeline.document.fit_selection()
@@ -93,6 +122,13 @@ def screenshot(
     finally:
         window.close()
         sys.excepthook = usual_hook
+
+
+def _pane_title(window: Window, name: str) -> str:
+    for title in window.docks:
+        if title.casefold() == name.strip().casefold():
+            return title
+    raise GpulaneError(f"there is no pane called “{name}”; there are {', '.join(window.docks)}")
 
 
 def _find(data: TraceData, name: str, start_ns: int, end_ns: int) -> Event:

@@ -8,11 +8,19 @@ from analyzer_gui import markup
 from analyzer_gui.document import Document
 from analyzer_gui.panes.base import muted_label
 from analyzer_gui.theme import icon
+from trace_store.analysis.kernel_choice import KernelChoice, looks_like_filters, split_filters
 from trace_store.analysis.search import Matches, Mode, match_names
 from trace_store.errors import GpulaneError
 
-_MODES: dict[Mode, str] = {"substring": "Contains", "exact": "Exact", "regex": "Regex"}
+_MODES: dict[Mode, str] = {"substring": "Contains", "exact": "Exact", "regex": "Regex", "filter": "Kernel Filter"}
+_FILTER_HINT = "I:subname:gemm X:simd:8"
 _TYPING_PAUSE_MS = 120
+
+
+def chosen_kernels(document: Document) -> KernelChoice | None:
+    """What the search takes, if it is a sound kernel filter."""
+    is_filter = document.search_mode == "filter" and document.view.matches
+    return KernelChoice(document.data, split_filters(document.search_text)) if is_filter else None
 
 
 class SearchBar(QWidget):
@@ -34,7 +42,7 @@ class SearchBar(QWidget):
         self.mode_menu.addActions(group.actions())
         self._mode_button = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
         self._mode_button.setMenu(self.mode_menu)
-        self._mode_button.setToolTip("How names are matched")
+        self._mode_button.setToolTip("How names are matched. A kernel filter also narrows the statistics.")
         self._mode_button.setFixedWidth(self.fontMetrics().horizontalAdvance("Contains ▾") + 14)
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -57,6 +65,11 @@ class SearchBar(QWidget):
         if document:
             document.selected.connect(self._show_count)
 
+    def filter_kernels(self, document: Document, text: str) -> None:
+        """Of any trace, in front or not. Raises GpulaneError."""
+        document.search(text, "filter", Matches(document.data, match_names(document.data, text, "filter")))
+        self.follow(self._document)
+
     def look_for(self, text: str, mode: Mode) -> None:
         self._show(text, mode)
         self._search()
@@ -68,14 +81,18 @@ class SearchBar(QWidget):
     def _show(self, text: str, mode: Mode) -> None:
         self._mode = mode
         self.modes[mode].setChecked(True)
-        self._mode_button.setText(f"{_MODES[mode]} ▾")
-        self.box.setText(text)
+        self._mode_button.setText(f"{_MODES[mode].split()[-1]} ▾")
+        self.box.setPlaceholderText(_FILTER_HINT if mode == "filter" else "Search events")
+        if text != self.box.text():  # or the cursor would jump
+            self.box.setText(text)
 
     def _search(self) -> None:
         self._pause.stop()
         if (document := self._document) is None:
             return
         text, matches, problem = self.box.text(), None, ""
+        if self._mode == "substring" and looks_like_filters(text):
+            self._show(text, "filter")
         try:
             matches = Matches(document.data, match_names(document.data, text, self._mode)) if text else None
         except GpulaneError as error:
@@ -86,7 +103,10 @@ class SearchBar(QWidget):
     def _complain(self, problem: str) -> None:
         self.box.setProperty("invalid", bool(problem))
         self.box.style().polish(self.box)
-        self.box.setToolTip(markup.tooltip(problem) if problem else "")
+        kernels = chosen_kernels(self._document) if self._document else None
+        told = problem or "\n".join(kernels.remarks if kernels else [])
+        for widget in (self.box, self.count):
+            widget.setToolTip(markup.tooltip(told) if told else "")
         self._show_count()
         if problem:
             self.count.setText(problem[:70])
@@ -109,7 +129,7 @@ class SearchBar(QWidget):
                 self._search()
             self._document.step_through_matches(not event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
         elif event.key() == Qt.Key.Key_Escape:
-            self.look_for("", self._mode)
+            self.look_for("", "substring" if self._mode == "filter" else self._mode)
             self.left.emit()
         else:
             super().keyPressEvent(event)

@@ -4,12 +4,14 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TextIO
+from typing import Any, TextIO
+
+from msgspec.structs import asdict
 
 from gpulane.text_tables import aligned, elided, printable, side_by_side
-from trace_store.analysis.kernel_findings import Findings, format_measure, identity_text, title_of
+from trace_store.analysis.kernel_findings import Findings, format_measure, hash_text, identity_text, title_of
 from trace_store.data import TraceData
-from trace_store.kernel_reports import KernelReport, Line, reports_of
+from trace_store.kernel_reports import KernelReport, Line, Place, reports_of
 from trace_store.units import counted
 
 TOP_LINES = 6
@@ -18,10 +20,33 @@ _BRIEF_COLUMNS, _BRIEF_REASON_LINES = 4, 6
 
 
 def show_reports(data: TraceData, file: TextIO | None = None) -> None:
-    print_reports(reports_of(data), file or sys.stdout, TOP_LINES, brief=True)
+    for line in report_lines(reports_of(data), TOP_LINES, brief=True):
+        print(line, file=file or sys.stdout)
 
 
-def print_reports(reports: Sequence[KernelReport], file: TextIO, top: int | None, brief: bool) -> None:
+def report_record(report: KernelReport, top: int | None) -> dict[str, Any]:
+    """For JSON, with the hottest lines first. The files' whole text is left out."""
+    findings = Findings(report)
+
+    def place(own: Place) -> dict[str, Any]:
+        return {"file": findings.path(own.file), "line": own.line, "source": findings.text(own)}
+
+    return {
+        **asdict(report.identity),
+        "hash": hash_text(report.identity),
+        **{key: getattr(report, key) for key in ("device", "tool", "launches", "reason", "totals", "operations")},
+        "measures": [*map(asdict, report.measures)],
+        "lines": [
+            line.values | place(line.place) | {"note": line.note, "assembly": line.assembly}
+            for line in findings.ranking[:top]
+        ],
+        "faults": [asdict(fault) | {"places": [*map(place, fault.places)]} for fault in report.faults],
+        "notes": report.notes,
+        "ceilings": report.ceilings,
+    }
+
+
+def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool) -> list[str]:
     """With `top` of each kernel's lines and faults. Notes that all kernels share are given once, at the end."""
     inspected = [report for report in reports if not report.reason]
     mentions = Counter(note for report in inspected for note in dict.fromkeys(report.notes))
@@ -29,8 +54,7 @@ def print_reports(reports: Sequence[KernelReport], file: TextIO, top: int | None
     lines = [line for report in reports for line in ("", *_kernel_lines(Findings(report), shared, top, brief))]
     if shared:
         lines += ["", "For each of these kernels", *(line for note in shared for line in _paragraph("Note", note))]
-    if lines:
-        print("\n".join(lines), file=file)
+    return lines
 
 
 def _kernel_lines(findings: Findings, shared_notes: list[str], top: int | None, brief: bool) -> Iterator[str]:

@@ -5,17 +5,23 @@ from typing import Any, TextIO
 
 import msgspec
 
+from gpulane.kernel_report import TOP_LINES, report_lines, report_record
 from gpulane.text_tables import aligned, elided, printable, side_by_side
+from trace_store.analysis.counter_means import counter_means
+from trace_store.analysis.kernel_launches import OVERHEAD, inspected_launches
 from trace_store.analysis.metrics import METRICS, Reading, energy, kernel_metrics
 from trace_store.analysis.statistics import RangeStatistics, range_statistics
 from trace_store.analysis.statistics_table import COLUMNS, PERCENTILES, Table
 from trace_store.csv_text import write_csv
 from trace_store.data import TraceData
+from trace_store.hardware_events import events_of
+from trace_store.kernel_reports import KernelReport
 from trace_store.units import format_duration, format_value
 
+_PATH_WIDTH = 80
 _BRIEF = {"name", "count", "untimed", "total_ns", "share", "mean_ns", "min_ns", "max_ns", "gpu_ns", "queue_ns"}
-_BRIEF |= {"bytes", "bytes_per_s", "busy_ns", "usage", "hotspot", "overlap_ns"}
-_ONLY_IF_ANY = {"untimed", "gpu_ns", "queue_ns", "bytes", "bytes_per_s", "hotspot"}
+_BRIEF |= {"bytes", "bytes_per_s", "busy_ns", "usage", "hotspot", "overlap_ns", "instrumented"}
+_ONLY_IF_ANY = {"untimed", "gpu_ns", "queue_ns", "bytes", "bytes_per_s", "hotspot", "instrumented"}
 _BRIEF_METRICS = {METRICS[key].name for key in ("eu-active", "eu-stalled", "eu-idle", "memory-read", "memory-write")}
 _BRIEF_COLUMNS = 6  # of those, and of counters that the user asked for
 _READING_KEYS = ("metric", "unit", "value", "estimate")
@@ -26,7 +32,14 @@ def print_summary(data: TraceData, file: TextIO) -> None:
     print_statistics(data, range_statistics(data), file, top=8, brief=True)
 
 
-def print_statistics(data: TraceData, statistics: RangeStatistics, file: TextIO, top: int | None, brief: bool) -> None:
+def print_statistics(
+    data: TraceData,
+    statistics: RangeStatistics,
+    file: TextIO,
+    top: int | None,
+    brief: bool,
+    top_lines: int | None = TOP_LINES,
+) -> None:
     length = statistics.end_ns - statistics.start_ns
     heading = f"{format_duration(data.end_ns - data.start_ns)} traced"
     if length < data.end_ns - data.start_ns:
@@ -36,14 +49,22 @@ def print_statistics(data: TraceData, statistics: RangeStatistics, file: TextIO,
     for table in tables:
         lines += ["", table.title, *_table_lines(table, top, brief, statistics.exact)]
         if table.key == "kernels":
+            lines += [f"  {OVERHEAD}"] * bool(table.values("instrumented", slice(top)).any())
             lines += _metric_lines(_metrics_by_kernel(data, statistics, top), brief)
+    if not brief or not len(data.start):
+        lines += _counter_lines(data, counter_means(data, statistics.start_ns, statistics.end_ns), top)
     if used := energy(data, statistics.start_ns, statistics.end_ns):
         names = [printable(reading.name) for reading in used]
         lines += ["", "Energy", *side_by_side([aligned(names, is_text=True), aligned([*map(_reading_text, used)])])]
-    if not tables:
+    if len(lines) == 1:
         lines += ["", "No events in this range." if len(data.start) else "The trace has no timed events."]
     elif not brief and not statistics.exact:
         lines += ["", "~ marks estimates, within 1%."]
+    if reports := _reports(data, statistics):
+        scope = ", over the whole trace" * (length < data.end_ns - data.start_ns)
+        lines += ["", f"Inside the kernels{scope}", *report_lines(reports, top_lines, brief)]
+    if len(events_of(data)[1]):
+        lines += ["", "The trace has counts of hardware events, which `gpulane events` shows."]
     # Hardware that the machine does not have is no news.
     told = [found for found in data.manifest.diagnostics if found.remedy or found.code != "source-unavailable"]
     if told:
@@ -64,7 +85,9 @@ def print_json(data: TraceData, statistics: RangeStatistics, file: TextIO, top: 
         "end_ns": statistics.end_ns,
         "exact_percentiles": statistics.exact,
         **tables,
-        "energy": _energy_records(data, statistics),
+        "counters": _track_records(data, counter_means(data, statistics.start_ns, statistics.end_ns)),
+        "energy": _track_records(data, energy(data, statistics.start_ns, statistics.end_ns)),
+        "kernel_reports": [report_record(report, top) for report in _reports(data, statistics)],
         "diagnostics": [msgspec.structs.asdict(found) for found in data.manifest.diagnostics],
     }
     print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)
@@ -82,7 +105,12 @@ def print_csv(data: TraceData, statistics: RangeStatistics, file: TextIO, top: i
         write(key, table.records(slice(top)))
     for name, readings in _metrics_by_kernel(data, statistics, top):
         write("kernel_metrics", ({"name": name, **_reading_record(reading)} for reading in readings))
-    write("energy", _energy_records(data, statistics))
+    for section, read in (("counters", counter_means), ("energy", energy)):
+        write(section, _track_records(data, read(data, statistics.start_ns, statistics.end_ns)))
+
+
+def _reports(data: TraceData, statistics: RangeStatistics) -> list[KernelReport]:
+    return statistics.kernels.reports if statistics.kernels else inspected_launches(data).reports
 
 
 def _metrics_by_kernel(
@@ -96,9 +124,17 @@ def _reading_record(reading: Reading) -> dict[str, Any]:
     return dict(zip(_READING_KEYS, reading[1:], strict=True))
 
 
-def _energy_records(data: TraceData, statistics: RangeStatistics) -> list[dict[str, Any]]:
-    used = energy(data, statistics.start_ns, statistics.end_ns)
-    return [{"name": data.track_path(reading.track), **_reading_record(reading)} for reading in used]
+def _track_records(data: TraceData, readings: list[Reading]) -> list[dict[str, Any]]:
+    return [{"name": data.track_path(reading.track), **_reading_record(reading)} for reading in readings]
+
+
+def _counter_lines(data: TraceData, means: list[Reading], top: int | None) -> list[str]:
+    if not (shown := means[:top]):
+        return []
+    names = aligned([elided(printable(data.track_path(mean.track)), _PATH_WIDTH) for mean in shown], is_text=True)
+    title = "Means of counters" + " (~ marks estimates)" * any(mean.estimate for mean in shown)
+    more = [f"  … and {len(means) - len(shown):,} more"] * (len(means) > len(shown))
+    return ["", title, *side_by_side([names, aligned([*map(_reading_text, shown)])]), *more]
 
 
 def _reading_text(reading: Reading | None) -> str:

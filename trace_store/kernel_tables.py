@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from trace_store.analysis.kernel_findings import Findings
+from trace_store.analysis.kernel_findings import Findings, hash_text
 from trace_store.data import TraceData
 from trace_store.kernel_reports import Place, reports_of
 
@@ -16,7 +16,7 @@ def kernels(data: TraceData) -> pd.DataFrame:
     records = [
         report.totals
         | {"kernel": report.identity.name, "type": report.identity.type, "simd": report.identity.simd}
-        | {"hash": f"0x{report.identity.hash:016x}", "device": report.device, "tool": report.tool}
+        | {"hash": hash_text(report.identity), "device": report.device, "tool": report.tool}
         | {"launches": report.launches, "reason": report.reason, "operations": report.operations, "notes": report.notes}
         for report in reports_of(data)
     ]

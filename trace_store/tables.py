@@ -1,5 +1,6 @@
 """A trace's events as pandas DataFrames. Times are int64 nanoseconds on one axis."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trace_store.analysis.frames import frames_of
+from trace_store.analysis.kernel_choice import choose_kernels
 from trace_store.analysis.statistics import range_statistics
 from trace_store.analysis.statistics_table import MISSING
 from trace_store.data import TraceData
@@ -176,8 +178,10 @@ def diagnostics(data: TraceData) -> pd.DataFrame:
     return pd.DataFrame(found, columns=list(Diagnostic.__struct_fields__))
 
 
-def statistics(data: TraceData, start_ns: int | None, end_ns: int | None) -> dict[str, pd.DataFrame]:
-    found = range_statistics(data, start_ns, end_ns)
+def statistics(
+    data: TraceData, start_ns: int | None, end_ns: int | None, filters: Iterable[str] = ()
+) -> dict[str, pd.DataFrame]:
+    found = range_statistics(data, start_ns, end_ns, kernels=choose_kernels(data, filters))
     frames = {}
     for key, table in found.tables.items():
         columns: dict[str, Any] = {}
@@ -193,4 +197,6 @@ def statistics(data: TraceData, start_ns: int | None, end_ns: int | None) -> dic
                 columns[column.key] = pd.arrays.IntegerArray(values, values == MISSING)
         frames[key] = _frame(columns)
         frames[key].attrs = {"start_ns": found.start_ns, "end_ns": found.end_ns, "exact_percentiles": found.exact}
+    if found.kernels:
+        frames["kernels"].attrs["remarks"] = found.kernels.remarks
     return frames

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable
 
-from PySide6.QtCore import SignalInstance
+from PySide6.QtCore import Signal, SignalInstance
 from PySide6.QtGui import QResizeEvent
 
 from analyzer_gui import markup
@@ -13,17 +13,20 @@ from analyzer_gui.state.describe import Fields, describe, describe_frame, track_
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.view import Event, ViewState
 from trace_store.analysis.frames import Frames
+from trace_store.analysis.kernel_findings import Findings
+from trace_store.analysis.kernel_launches import inspected_launches, report_for
 from trace_store.analysis.metrics import Reading, energy, metrics_during
 from trace_store.data import TraceData
 from trace_store.model import NO_TIME
 from trace_store.overview.zones import rows_at
-from trace_store.units import format_duration, format_value
+from trace_store.units import counted, format_duration, format_value
 
 _LONGEST_VALUE = 20_000  # a build log fits
 _MOST_FIELDS = 500
 # By relation, what to call the other end when it comes before and when it comes after.
 _RELATIONS = {"enqueue": ("Enqueued by", "Enqueued"), "wait list": ("Waited for", "Released"), "flow": ("From", "To")}
 _MARGINS, _NAME_PADDING = 28, 14  # the pane's, with a scroll bar; and a name's
+_TO_SOURCE = -1  # the link that is no row
 _Table = Callable[..., str]
 
 
@@ -51,11 +54,24 @@ def _link_rows(view: ViewState) -> list[tuple[str, str]]:
     return rows
 
 
+def _source_rows(view: ViewState) -> list[tuple[str, str]]:
+    if (number := report_for(view.data, view.selected_slice)) is None:
+        return []
+    findings = Findings(report := inspected_launches(view.data).reports[number])
+    text = "Why it ran as it is" if report.reason else f"What {report.tool or 'the tool'} found"
+    if report.faults:
+        text = counted(len(report.faults), "fault")
+    elif report.lines:
+        text = f"Hottest at {findings.where(max(report.lines, key=findings.heat).place)}"
+    link = markup.inked(markup.escaped(text), "accent")
+    return [("Source", f'<a href="#{_TO_SOURCE}" style="text-decoration:none">{link}</a>')]
+
+
 def _event_markup(view: ViewState, event: Event, table: _Table) -> str:
     described = describe(view, event)
     metrics = _readings(metrics_during(view.data, event.row)) if event.kind == "slice" else []
     place = [*described.times, ("Track", view.data.track_path(view.track_of(event)))]
-    headline, links = _rows(described.headline), _link_rows(view)
+    headline, links = _rows(described.headline) + _source_rows(view), _link_rows(view)
     groups = [headline, _rows(metrics), links] if metrics else [headline + links]
     groups += map(_rows, (described.parameters, place, described.routine))
     return markup.heading(described, 1000) + table(*groups)
@@ -92,6 +108,7 @@ def _summary_markup(document: Document, table: _Table) -> str:
 class DetailsPane(Pane):
     title = "Details"
     without_trace = "Open a trace, then click an event to see its details."
+    source_wanted = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -125,4 +142,7 @@ class DetailsPane(Pane):
         return markup.table(*groups, name_width=max(widths, default=_NAME_PADDING), long_names=long_names)
 
     def _follow_link(self, row: int) -> None:
-        self.with_document(lambda document: document.go_to(Event("slice", row)))
+        if row == _TO_SOURCE:
+            self.source_wanted.emit()
+        else:
+            self.with_document(lambda document: document.go_to(Event("slice", row)))

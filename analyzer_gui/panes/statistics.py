@@ -14,8 +14,11 @@ from analyzer_gui.document import Document
 from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
 from analyzer_gui.panes.histogram import HistogramChart
 from analyzer_gui.panes.table import Table, TableColumn
+from analyzer_gui.search_bar import chosen_kernels
 from analyzer_gui.state.view import Event
 from trace_store.analysis import statistics_table
+from trace_store.analysis.kernel_choice import KernelChoice
+from trace_store.analysis.kernel_launches import OVERHEAD
 from trace_store.analysis.metrics import Reading, kernel_metrics
 from trace_store.analysis.statistics import RangeStatistics, range_statistics
 from trace_store.analysis.statistics_table import PERCENTILES, SECTIONS
@@ -28,8 +31,8 @@ _WIDEST |= {"flag": "●", "text": "Present latency"}
 _FIRST_CHOICES = ("kernels", "frames", "graphics", "tasks", "calls", "packets")
 _HISTOGRAM_WIDTH = 210
 # What tells where the time went comes before how durations are spread, which may have to be scrolled to.
-_LEADING: tuple[str, ...] = ("name", "hotspot", "kind", "measure", "count", "untimed", "total_ns", "self_ns", "share")
-_LEADING += ("bytes", "bytes_per_s", "gpu_ns", "queue_ns")
+_LEADING: tuple[str, ...] = ("name", "hotspot", "kind", "measure", "count", "untimed", "instrumented", "total_ns")
+_LEADING += ("self_ns", "share", "bytes", "bytes_per_s", "gpu_ns", "queue_ns")
 _METRICS_TITLE = "Metrics"
 
 
@@ -47,6 +50,8 @@ class StatisticsPane(Pane):
         self._followed: int | None = None
         self._section = ""
         self._delimiter: str | None = None
+        self._kernels: KernelChoice | None = None
+        self._matches: object = None  # the search that `_kernels` is from
         self._chosen: tuple[str, int] | None = None  # a section and an id, to choose again in the next range
         self.sections = QTabBar(expanding=False, drawBase=False, usesScrollButtons=True)
         self.sections.setObjectName("sections")
@@ -91,10 +96,10 @@ class StatisticsPane(Pane):
         return self.sections.tabText(self.sections.currentIndex()) == _METRICS_TITLE
 
     def watches(self, document: Document) -> list[SignalInstance]:
-        return [document.settled]
+        return [document.settled, document.searched]
 
     def forget(self) -> None:
-        self.statistics = self._range = self._chosen = self._followed = None
+        self.statistics = self._range = self._chosen = self._followed = self._kernels = self._matches = None
         self._metrics.forget()
         self.table.fill([], 0)
         with QSignalBlocker(self.sections):
@@ -110,12 +115,25 @@ class StatisticsPane(Pane):
         if not self.sections.count():
             self.body.explain(_why_empty(document.data))
             return
+        if self._matches is not document.view.matches:
+            self._follow_filter(document)
         if self._range != (wanted := document.view.statistics_range()):
-            self._range, self.statistics = wanted, range_statistics(document.data, *wanted, self._delimiter)
+            self._range = wanted
+            self.statistics = range_statistics(document.data, *wanted, self._delimiter, self._kernels)
         if self._followed != (row := document.view.selected_slice):
             self._followed = row
             self._turn_to(document.data, row)
         self._fill(document)
+
+    def _follow_filter(self, document: Document) -> None:
+        self._matches, before, self._kernels = document.view.matches, self._kernels, chosen_kernels(document)
+        if before or self._kernels:
+            self._range = None
+        keys = [*map(self.sections.tabData, range(self.sections.count()))]
+        if self._kernels and self._section != "kernels" and "kernels" in keys:
+            self._section = "kernels"
+            with QSignalBlocker(self.sections):
+                self.sections.setCurrentIndex(keys.index("kernels"))
 
     def _turn_to(self, data: TraceData, row: int | None) -> None:
         """Chooses the table and the row of the selected slice's name."""
@@ -161,8 +179,15 @@ class StatisticsPane(Pane):
         estimated = (
             self._has_names and not self.statistics.exact and any(column.key in PERCENTILES for column in table.columns)
         )
-        self.caption.setText(caption + " · ≈ is an estimate, within 1%" * (estimated and not self._shows_metrics))
+        caption += " · ≈ is an estimate, within 1%" * (estimated and not self._shows_metrics)
         reason = "" if len(table) else "There are none in this range. Zoom out, or select another range."
+        if self._section == "kernels" and self._kernels:
+            caption = " · ".join([f"Filtered by {' '.join(self._kernels.filters)}", caption, *self._kernels.remarks])
+            if not self._kernels.names.any():
+                reason = self._kernels.remarks[-1][0].upper() + self._kernels.remarks[-1][1:]
+        if self._section == "kernels" and table.values("instrumented").any():
+            caption += f" · {OVERHEAD}"
+        self.caption.setText(caption)
         shown = [column for column in table.columns if self._says_something(table, column.key)]
         shown.sort(key=lambda column: (*_LEADING, column.key).index(column.key))
         columns = [self._column(table, column, estimated and column.key in PERCENTILES) for column in shown]
@@ -185,7 +210,7 @@ class StatisticsPane(Pane):
     def _says_something(self, table: statistics_table.Table, key: str) -> bool:
         if key == "self_ns":
             return self._section in self._nesting
-        return key != "untimed" or bool(table.values(key).any())
+        return key not in ("untimed", "instrumented") or bool(table.values(key).any())
 
     @staticmethod
     def _column(table: statistics_table.Table, column: statistics_table.Column, estimated: bool) -> TableColumn:

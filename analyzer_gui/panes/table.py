@@ -103,9 +103,11 @@ class _ShareBars(QStyledItemDelegate):
         super().paint(painter, option, index)
         model = index.model()
         assert isinstance(model, TableModel)
+        if (share := model.value(index.row(), index.column())) is None:
+            return
         bar = QRectF(option.rect.adjusted(10, option.rect.height() - 3, -3, -1))
         painter.fillRect(bar, colour("rule"))
-        bar.setWidth(bar.width() * min(1, model.value(index.row(), index.column()) or 0))
+        bar.setWidth(bar.width() * min(1, share))
         painter.fillRect(bar, colour("accent"))
 
 

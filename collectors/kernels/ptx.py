@@ -45,7 +45,7 @@ def compile_with_lines(device: "cl.Device", source: str, options: str, headers: 
         named = '#line 1 "program.cl"\n' + source.removeprefix("\N{BYTE ORDER MARK}")
         program = cl.Program(cl.Context([device]), named)
         program.build([f"-I {folder}", options, "-nv-line-info", "-cl-nv-verbose"])
-    log = program.get_build_info(device, cl.program_build_info.LOG)
+    log = program.get_build_info(device, cl.program_build_info.LOG)  # type: ignore[no-untyped-call]
     return Compiled(bytes(program.binaries[0]).decode(errors="replace"), log)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from gpulane import quantities
+from gpulane.kernel_options import Filters, RayTracingOnly, SkipRayTracing, chosen_kernels
 from gpulane.messages import say
 from trace_store.errors import GpulaneError
 
@@ -33,11 +34,16 @@ def stats(
     frame_delimiter: Annotated[
         str | None, typer.Option(metavar="NAME", help="End a frame at each call, task or kernel of this name.")
     ] = None,
+    filters: Filters = None,
+    rt_kernels_only: RayTracingOnly = False,
+    skip_rt_kernels: SkipRayTracing = False,
 ) -> None:
-    """Sum up device usage, frames, kernels, transfers, API calls, tasks, GPU metrics and energy."""
+    """Sum up device usage, frames, kernels, transfers, calls, tasks, metrics, energy and what tools found."""
     from collectors.loading import load
     from gpulane import report
+    from gpulane.kernel_report import TOP_LINES
     from gpulane.text_tables import printable
+    from trace_store.analysis.kernel_choice import choose_kernels
     from trace_store.analysis.statistics import range_statistics
     from trace_store.units import format_duration
 
@@ -45,11 +51,13 @@ def stats(
         raise GpulaneError("choose either --json or --csv")
     if end is not None and end <= (start or 0):
         raise GpulaneError("--to must be later than --from, which is 0 by default")
+    chosen = chosen_kernels(filters=filters, rt_kernels_only=rt_kernels_only, skip_rt_kernels=skip_rt_kernels)
     data = load(file)
+    kernels = choose_kernels(data, chosen.filters)
     if start and start >= (length := data.end_ns - data.start_ns):
         raise GpulaneError(f"--from is past the end of the trace, which lasts {format_duration(length)}")
     end_ns = None if end is None else data.start_ns + end
-    found = range_statistics(data, data.start_ns + (start or 0), end_ns, frame_delimiter)
+    found = range_statistics(data, data.start_ns + (start or 0), end_ns, frame_delimiter, kernels)
     if json:
         report.print_json(data, found, sys.stdout, top or None)
     elif csv:
@@ -58,4 +66,8 @@ def stats(
             if diagnostic.severity == "warning":
                 say(printable(diagnostic.message))
     else:
-        report.print_statistics(data, found, sys.stdout, _TEXT_ROWS if top is None else top or None, brief=not wide)
+        rows, lines = (_TEXT_ROWS, TOP_LINES) if top is None else (top or None, top or None)
+        report.print_statistics(data, found, sys.stdout, rows, brief=not wide, top_lines=lines)
+    sys.stdout.flush()
+    for remark in kernels.remarks if kernels else []:
+        say(printable(remark))

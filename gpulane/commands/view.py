@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from gpulane.kernel_options import Filters, RayTracingOnly, SkipRayTracing, chosen_kernels
+from gpulane.messages import say
 from gpulane.options import FrameDelimiter
 from trace_store.errors import GpulaneError
 
@@ -25,6 +27,9 @@ def view(
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Traces in any format.")] = None,
     screenshot: Annotated[Path | None, Option(metavar="PNG", help="Save a picture instead. Needs no display.")] = None,
     frame_delimiter: FrameDelimiter = None,
+    filters: Filters = None,
+    rt_kernels_only: RayTracingOnly = False,
+    skip_rt_kernels: SkipRayTracing = False,
     start: Annotated[
         str | None,
         Option("--from", metavar="TIME", help="Where the view starts, as in 1.5s.", rich_help_panel=_PICTURE),
@@ -36,6 +41,9 @@ def view(
         str | None,
         Option(metavar="NAME", help="Select an event of this name and zoom to it.", rich_help_panel=_PICTURE),
     ] = None,
+    pane: Annotated[
+        str | None, Option(metavar="NAME", help="The pane to show, as in Source.", rich_help_panel=_PICTURE)
+    ] = None,
     theme: Annotated[Theme, Option(help="The colours.", rich_help_panel=_PICTURE)] = Theme.light,
     size: Annotated[str, Option(metavar="WxH", help="The window's size.", rich_help_panel=_PICTURE)] = _DEFAULT_SIZE,
     scale: Annotated[float, Option(min=1, max=4, help="2 gives a high-DPI picture.", rich_help_panel=_PICTURE)] = 1,
@@ -43,6 +51,7 @@ def view(
 ) -> None:
     """Open traces in the Platform Analyzer."""
     from analyzer_gui.requirements import missing_library_message
+    from gpulane.text_tables import printable
 
     try:
         from analyzer_gui import application
@@ -51,18 +60,22 @@ def view(
             raise
         raise GpulaneError(missing_library_message(error)) from error
 
-    if frame_delimiter and not files:
-        raise GpulaneError("--frame-delimiter needs a trace")
+    chosen = chosen_kernels(filters=filters, rt_kernels_only=rt_kernels_only, skip_rt_kernels=skip_rt_kernels)
+    if (frame_delimiter or chosen.filters) and not files:
+        raise GpulaneError(f"{'--frame-delimiter' if frame_delimiter else 'a filter'} needs a trace")
+    opening = application.Opening(frame_delimiter, chosen.filters, lambda remark: say(printable(remark)))
     if screenshot is None:
-        if start or end or select or force or (theme, size, scale) != (Theme.light, _DEFAULT_SIZE, 1):
-            raise GpulaneError("--from, --to, --select, --theme, --size, --scale and --force go with --screenshot")
-        raise typer.Exit(application.show(files or [], frame_delimiter))
+        if start or end or select or pane or force or (theme, size, scale) != (Theme.light, _DEFAULT_SIZE, 1):
+            raise GpulaneError(
+                "--from, --to, --select, --pane, --theme, --size, --scale and --force go with --screenshot"
+            )
+        raise typer.Exit(application.show(files or [], opening))
     if not files or len(files) > 1:
         raise GpulaneError("--screenshot takes one trace")
     if not screenshot.name.lower().endswith(".png"):
         raise GpulaneError(f"{screenshot} must end in .png")
     application.screenshot(
-        files[0], screenshot, force, theme.value, _parse_size(size), scale, start, end, select, frame_delimiter
+        files[0], screenshot, force, theme.value, _parse_size(size), scale, start, end, select, opening, pane
     )
 
 

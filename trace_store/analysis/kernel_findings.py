@@ -14,14 +14,23 @@ def split_lines(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text)
 
 
+def hash_text(identity: Identity) -> str:
+    """As a filter takes it; empty if it is not known."""
+    return f"0x{identity.hash:016x}" if identity.hash else ""
+
+
 def identity_text(identity: Identity) -> str:
     simd = f"SIMD {identity.simd}" if identity.simd else "SIMD width unknown"
-    return f"{identity.type}, {simd}, " + (f"hash 0x{identity.hash:016x}" if identity.hash else "no hash")
+    return f"{identity.type}, {simd}, " + (f"hash {hash_text(identity)}" if identity.hash else "no hash")
 
 
 def title_of(measure: Measure) -> str:
     """Says so if the figure was not simply measured."""
     return measure.title if measure.basis == "measured" else f"{measure.title} ({measure.basis})"
+
+
+def meaning_of(measure: Measure) -> str:
+    return measure.meaning or title_of(measure)
 
 
 def format_measure(measure: Measure, value: float | None) -> str:
@@ -37,14 +46,16 @@ def format_measure(measure: Measure, value: float | None) -> str:
 class Findings:
     """A report from a file may name places and measures that it does not hold; those read as blank or by their keys."""
 
-    def __init__(self, report: KernelReport) -> None:
-        self.report = report
+    def __init__(self, report: KernelReport, heat_key: str = "") -> None:
+        """`heat_key` names the measure to rank by, in place of the report's first."""
+        self.report, self._heat_key = report, heat_key
         self._texts: dict[int, list[str]] = {}
 
     @cached_property
     def columns(self) -> list[Measure]:
         """What the lines have. The first ranks them."""
-        return self._described({key: None for line in self.report.lines for key in line.values})
+        columns = self._described({key: None for line in self.report.lines for key in line.values})
+        return sorted(columns, key=lambda measure: measure.key != self._heat_key)
 
     @property
     def totals(self) -> list[tuple[Measure, float]]:

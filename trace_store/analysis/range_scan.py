@@ -22,10 +22,12 @@ def _blocks(rows: Ints) -> list[Ints]:
 class RangeScan:
     """`tally` covers the whole range. `names` and `took` are the measured slices that were read one by one."""
 
-    def __init__(self, data: TraceData, start_ns: int, end_ns: int) -> None:
+    def __init__(self, data: TraceData, start_ns: int, end_ns: int, only: Ints | None = None) -> None:
+        """With `only`, just those rows are read, which must touch the range, and there is no `usage`."""
         self._data, self._start_ns, self._end_ns = data, start_ns, end_ns
         self.tree = SummaryTree(data.overview)
-        self._rows = self._split()
+        self._buckets = range(0)
+        self._rows = self._split() if only is None else only
         self.cells = self.tree.cells(self._buckets)
 
         self.tally = Tally(data)

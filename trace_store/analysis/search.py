@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from trace_store.analysis.kernel_choice import KernelChoice, split_filters
 from trace_store.arrays import expand_ranges
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
@@ -14,13 +15,15 @@ from trace_store.model import Array, Ints
 from trace_store.overview.lane_search import first_starting
 from trace_store.overview.summary_tree import SummaryTree
 
-Mode = Literal["exact", "substring", "regex"]
+Mode = Literal["exact", "substring", "regex", "filter"]
 _FEW_LANES = 256  # up to here, a loop over lanes is quicker than listing every row
 _MOST_KEPT_ROWS = 2_000_000
 
 
 def match_names(data: TraceData, text: str, mode: Mode = "substring") -> Array:
-    """A boolean for each name id. Only exact matches mind case; an empty substring matches everything."""
+    """A boolean for each name id. Substrings and expressions ignore case; an empty substring matches everything."""
+    if mode == "filter":
+        return KernelChoice(data, split_filters(text)).names
     if mode == "regex":
         try:
             search = re.compile(text, re.IGNORECASE).search

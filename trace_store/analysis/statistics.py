@@ -1,6 +1,5 @@
 """Statistics of any range of a trace, by name and by device. docs/statistics.md defines each figure."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,12 +8,15 @@ import numpy as np
 
 from trace_store.analysis.frames import frames_of
 from trace_store.analysis.graphics_tables import api_table, frame_table
+from trace_store.analysis.kernel_choice import KernelChoice
+from trace_store.analysis.kernel_launches import instrumented_counts, touching
 from trace_store.analysis.range_scan import RangeScan
 from trace_store.analysis.statistics_table import MISSING, PERCENTILES, SECTIONS, Table, texts
 from trace_store.arrays import offsets_of
 from trace_store.data import TraceData
 from trace_store.model import Array, Category, Ints
 from trace_store.overview import duration_bins
+from trace_store.overview.tally import Tally
 from trace_store.overview.usage import Owners
 
 _HOTSPOT_SHARE = 0.1
@@ -33,7 +35,7 @@ class _Durations:
     """The spread of each name's durations, worked out when asked for."""
 
     def __init__(self, scan: RangeScan) -> None:
-        self._scan, self._tally = scan, scan.tally
+        self._scan, self.tally = scan, scan.tally
         self.timed = scan.tally["count"] - scan.tally["untimed"]
         self._known: Ints | None = None
 
@@ -41,7 +43,7 @@ class _Durations:
         if self._known is None:
             self._known = np.full((len(PERCENTILES), len(self.timed)), MISSING)
         wanted = np.unique(names[(self._known[0, names] == MISSING) & (self.timed[names] > 0)])
-        span = int(self._tally["longest"][wanted].max(initial=0)) + 1
+        span = int(self.tally["longest"][wanted].max(initial=0)) + 1
         batch = _NAMES_AT_ONCE if self._scan.cells else max(1, 2**62 // span)
         for first in range(0, len(wanted), batch):
             some = wanted[first : first + batch]
@@ -59,7 +61,7 @@ class _Durations:
     def histogram(self, name: int, bins: int) -> Histogram:
         if not self.timed[name]:
             return Histogram(np.zeros(1, np.int64), np.zeros(0, np.int64))
-        shortest, stop = int(self._tally["shortest"][name]), int(self._tally["longest"][name]) + 1
+        shortest, stop = int(self.tally["shortest"][name]), int(self.tally["longest"][name]) + 1
         if self._scan.cells:
             took, weights = self._within(name, duration_bins.MIDDLES), self._bin_counts(np.array([name]))[0]
             bins = min(bins, 1 + int(16 * np.log2(stop / max(1, shortest))))  # narrower ones would show the index's
@@ -72,8 +74,11 @@ class _Durations:
         np.add.at(counts, np.searchsorted(edges, took, side="right") - 1, weights)
         return Histogram(edges, counts)
 
+    def longest(self, name: int) -> int | None:
+        return self._scan.find(name, int(self.tally["longest"][name])) if self.timed[name] else None
+
     def _within(self, names: Ints | int, estimates: Ints) -> Ints:
-        return np.clip(estimates, self._tally["shortest"][names], self._tally["longest"][names])
+        return np.clip(estimates, self.tally["shortest"][names], self.tally["longest"][names])
 
     def _scanned(self, names: Ints) -> tuple[Ints, Ints]:
         """For the slices of those names that the scan read: the index into `names`, and the duration."""
@@ -92,34 +97,48 @@ class _Durations:
 
 
 class RangeStatistics:
-    """`tables` has a table, possibly empty, for each of SECTIONS. `exact` is false if percentiles are estimates."""
+    """`tables` has a table, possibly empty, for each of SECTIONS. `exact` is false if percentiles are estimates.
 
-    def __init__(self, data: TraceData, start_ns: int, end_ns: int, frame_delimiter: str | None) -> None:
-        self.start_ns, self.end_ns = start_ns, end_ns
+    `kernels` narrows that table alone, and its shares stay those of all kernels' time.
+    """
+
+    def __init__(
+        self, data: TraceData, start_ns: int, end_ns: int, frame_delimiter: str | None, kernels: KernelChoice | None
+    ) -> None:
+        self.start_ns, self.end_ns, self.kernels, self._categories = start_ns, end_ns, kernels, data.categories
         self._scan = RangeScan(data, start_ns, end_ns)
-        self._durations = _Durations(self._scan)
+        self._durations = self._kernel_durations = _Durations(self._scan)
+        if (chosen := kernels.rows if kernels else None) is not None:
+            chosen = touching(data, chosen, start_ns, end_ns)
+            self._kernel_durations = _Durations(RangeScan(data, start_ns, end_ns, chosen))
+        self._instrumented = instrumented_counts(data, start_ns, end_ns, chosen)
         self.exact = not self._scan.cells
         tally = self._scan.tally
         # A call that came before the range still answers for the commands that run in it.
         present = np.flatnonzero((tally["count"] | tally["launched"] | tally["launched_waited"]) != 0)
         categories = data.categories[present]
-        describe = partial(_describe_names, data, self._durations)
         self.tables = {"devices": self._usage(data), "apis": api_table(data, start_ns, end_ns)}
         self.tables["frames"] = frame_table(frames_of(data, frame_delimiter), start_ns, end_ns)
         for key, section in SECTIONS.items():
             if section.categories:
                 belongs = np.array([category in section.categories for category in Category])
-                self.tables[key] = self._by_name(key, present[belongs.take(categories)], describe)
+                self.tables[key] = self._by_name(key, present[belongs.take(categories)], data)
+        if kernels:
+            every = self.tables["kernels"]
+            self.tables["kernels"] = every.narrowed(
+                np.flatnonzero(kernels.names[every.ids] & (every.values("count") > 0))
+            )
 
     def histogram(self, name: int, bins: int = 40) -> Histogram:
         """At most `bins` bins, and none if nothing of that name was timed."""
-        return self._durations.histogram(int(name), bins)
+        return self._durations_of(name).histogram(int(name), bins)
 
     def longest(self, name: int) -> int | None:
         """The row of the name's longest instance in the range."""
-        if not self._durations.timed[name]:
-            return None
-        return self._scan.find(int(name), int(self._scan.tally["longest"][name]))
+        return self._durations_of(name).longest(int(name))
+
+    def _durations_of(self, name: int) -> _Durations:
+        return self._kernel_durations if self._categories[name] == Category.KERNEL else self._durations
 
     def _usage(self, data: TraceData) -> Table:
         if (owners := _owners.get(data)) is None:
@@ -128,17 +147,17 @@ class RangeStatistics:
         columns = {"count": counts, "busy_ns": busy, "usage": busy / max(1, self.end_ns - self.start_ns)}
         return Table("devices", owners.tracks, columns, partial(_describe_tracks, data))
 
-    def _by_name(self, key: str, names: Ints, describe: Callable[[str, Ints], Array]) -> Table:
-        tally = self._scan.tally
-        own = tally["total"][names] - tally["nested"][names] * (names != 0)  # parent 0 means none
+    def _by_name(self, key: str, names: Ints, data: TraceData) -> Table:
+        durations = self._kernel_durations if key == "kernels" else self._durations
+        tally, own = durations.tally, _self_times(durations.tally, names)
         order = np.argsort(-own)
         names, own = names[order], own[order]
-        total, timed, count = tally["total"][names], self._durations.timed[names], tally["count"][names]
+        total, timed, count = tally["total"][names], durations.timed[names], tally["count"][names]
 
         def measured(values: Array) -> Array:
             return np.where(timed > 0, values, MISSING)
 
-        share = own / max(1, int(own.sum()))
+        share = own / max(1, int(_self_times(self._scan.tally, names).sum()))
         columns = {
             "count": count,
             "untimed": count - timed,
@@ -158,7 +177,14 @@ class RangeStatistics:
             moved = tally["bytes"][names]
             columns |= {"queue_ns": _if_known(tally["waited"][names]), "bytes": _if_known(moved)}
             columns["bytes_per_s"] = np.where((moved > 0) & (total > 0), 1e9 * moved / np.maximum(total, 1), MISSING)
-        return Table(key, names, columns, describe)
+        if key == "kernels":
+            columns["instrumented"] = self._instrumented[names]
+        return Table(key, names, columns, partial(_describe_names, data, durations))
+
+
+def _self_times(tally: Tally, names: Ints) -> Ints:
+    own: Ints = tally["total"][names] - tally["nested"][names] * (names != 0)  # parent 0 means none
+    return own
 
 
 def _if_known(sums: Ints) -> Ints:
@@ -182,9 +208,13 @@ def _describe_tracks(data: TraceData, key: str, tracks: Ints) -> Array:
 
 
 def range_statistics(
-    data: TraceData, start_ns: int | None = None, end_ns: int | None = None, frame_delimiter: str | None = None
+    data: TraceData,
+    start_ns: int | None = None,
+    end_ns: int | None = None,
+    frame_delimiter: str | None = None,
+    kernels: KernelChoice | None = None,
 ) -> RangeStatistics:
     """The range is narrowed to the trace, and is the whole trace by default."""
     start_ns = data.start_ns if start_ns is None else max(int(start_ns), data.start_ns)
     end_ns = data.end_ns if end_ns is None else min(int(end_ns), data.end_ns)
-    return RangeStatistics(data, start_ns, max(start_ns, end_ns), frame_delimiter)
+    return RangeStatistics(data, start_ns, max(start_ns, end_ns), frame_delimiter, kernels)

@@ -63,6 +63,7 @@ COLUMNS = {
         Column("overlap_ns", "Overlap", "ns", "Busy time during which another API was busy too"),
         Column("measure", "Measure", "text", "Which of a frame's durations the row is about"),
         Column("frames_per_s", "Frames/s", "rate", "Frames over the time from the first's start to the last's end"),
+        Column("instrumented", "Instrumented", "count", "Launches whose times include the work of a tool inside them"),
         Column("hitches", "Hitches", "count", "Frames longer than the series' median by half, and by at least 2 ms"),
     )
 }
@@ -84,7 +85,7 @@ SECTIONS = {
     "devices": Section("Device usage", frozenset(), ("name", "kind", "count", "busy_ns", "usage")),
     "apis": Section("GPU usage by API", frozenset(), ("name", "busy_ns", "usage", "overlap_ns")),
     "frames": Section("Frames", frozenset(), ("name", "measure", "count", "frames_per_s", *_SPREAD[1:], "hitches")),
-    "kernels": Section("Kernels", frozenset({Category.KERNEL}), ("name", *_DEVICE, "hotspot")),
+    "kernels": Section("Kernels", frozenset({Category.KERNEL}), ("name", *_DEVICE, "hotspot", "instrumented")),
     "transfers": Section("Transfers", TRANSFERS, ("name", "kind", *_DEVICE, "bytes", "bytes_per_s", "hotspot")),
     "graphics": Section("Graphics and video", _GRAPHICS, ("name", "kind", *_DEVICE, "hotspot")),
     "other_commands": Section("Other commands", _OTHER_COMMANDS, ("name", "kind", *_DEVICE, "hotspot")),
@@ -122,6 +123,9 @@ class Table:
     def cells(self, key: str, rows: Rows = _ALL) -> list[Any]:
         """The same as Python values, with None for what was not measured."""
         return [None if value == MISSING else value for value in self.values(key, rows).tolist()]
+
+    def narrowed(self, rows: Ints) -> "Table":
+        return Table(self.key, self.ids[rows], {key: own[rows] for key, own in self._ready.items()}, self._lazy)
 
     def records(self, rows: Rows = _ALL) -> Iterator[dict[str, Any]]:
         keys = SECTIONS[self.key].keys

@@ -1,5 +1,204 @@
-from analyzer_gui.panes.base import Pane
+"""What the tools found inside the selected kernel, on its source."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from PySide6.QtCore import QSignalBlocker, Qt, Signal, SignalInstance
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QSplitter, QVBoxLayout, QWidget
+
+from analyzer_gui import markup
+from analyzer_gui.document import Document
+from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
+from analyzer_gui.panes.source.code_view import CodeView
+from analyzer_gui.panes.source.side import Side
+from analyzer_gui.state.colours import SWATCH
+from analyzer_gui.theme import current_theme, icon, swatch_icon
+from trace_store.analysis.kernel_findings import Findings, hash_text, identity_text
+from trace_store.analysis.kernel_launches import inspected_launches, report_for
+from trace_store.data import TraceData
+from trace_store.kernel_reports import KernelReport, Place
+from trace_store.model import Category
+
+_CHOOSER_WIDTH = 230
+
+
+def _chooser(name: str) -> QComboBox:
+    chooser = QComboBox()
+    chooser.setAccessibleName(name)
+    chooser.setToolTip(name)
+    chooser.setMinimumWidth(60)
+    chooser.setMaximumWidth(_CHOOSER_WIDTH)
+    chooser.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+    chooser.setMaxVisibleItems(20)
+    return chooser
+
+
+def _command(data: TraceData, options: str = "") -> str:
+    return f"gpulane kernels --tool hotspots {options}-- {data.manifest.info.get('Command', 'APP')[:200]}"
 
 
 class SourcePane(Pane):
     title = "Source"
+    without_trace = "Open a trace from `gpulane kernels` to see which lines of a kernel are hot."
+    room_wanted = Signal(bool)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.findings: Findings | None = None
+        self._followed: int | None = None
+        self._swatches: list[int] = []
+        self._heat_key = ""
+        self.kernels, self.files, self.caption = _chooser("Kernel"), _chooser("File"), Caption()
+        self.enlarge = QAction(
+            icon("unfold"), "Enlarge", self, checkable=True, toolTip="Give the source most of the window"
+        )
+        self.view = CodeView()
+        self.side = Side(lambda: self.document.output_path("lines") if self.document else Path())
+        self.code = Explained(self.view)
+        for label in (self.code.reason, self.body.reason):
+            label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+
+        top, left = QHBoxLayout(), QWidget()
+        top.setContentsMargins(6, 2, 4, 1)
+        top.setSpacing(6)
+        top.addWidget(self.kernels)
+        top.addWidget(self.files)
+        top.addWidget(self.caption, 1)
+        top.addWidget(button := tool_button(self.enlarge))
+        button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        column = QVBoxLayout(left)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(0)
+        column.addLayout(top)
+        column.addWidget(self.code, 1)
+        splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
+        for widget, stretch in ((left, 62), (self.side, 38)):
+            splitter.addWidget(widget)
+            splitter.setStretchFactor(splitter.count() - 1, stretch)
+        splitter.setSizes([6200, 3800])
+        self.box.addWidget(splitter)
+        self.setFocusProxy(self.view)
+
+        self.kernels.activated.connect(self._show_kernel)
+        self.files.activated.connect(self._show_file)
+        self.enlarge.toggled.connect(self.room_wanted)
+        self.view.line_chosen.connect(lambda: self.side.follow(self.view.place))
+        self.view.measure_chosen.connect(self._heat_with)
+        self.side.place_chosen.connect(self._show_place)
+
+    @staticmethod
+    def has_report_for(document: Document) -> bool:
+        """For the selected event."""
+        return report_for(document.data, document.view.selected_slice) is not None
+
+    def watches(self, document: Document) -> list[SignalInstance]:
+        return [document.selected]
+
+    def forget(self) -> None:
+        self.findings = self._followed = None
+        self._heat_key = ""
+        self.kernels.clear()
+        self.side.forget()
+        self.view.fill(None)
+
+    def refresh(self, document: Document) -> None:
+        data, row = document.data, document.view.selected_slice
+        if not (reports := inspected_launches(data).reports):
+            self.enlarge.setChecked(False)
+            self.body.explain(f"No tool looked inside kernels here. To see their hot lines, run\n\n{_command(data)}")
+            return
+        if is_new := not self.kernels.count():
+            self._offer_kernels(document, reports)
+        number = report_for(data, row) if row != self._followed else None
+        is_other_kernel = number is None and row not in (None, self._followed) and data.category(row) == Category.KERNEL
+        self._followed = row
+        if row is not None and is_other_kernel:
+            self._show_unseen(data, data.names[data.name[row]])
+        elif is_new or number not in (None, self.kernels.currentIndex()):
+            self._show_kernel(_first_choice(data) if number is None else number)
+
+    def _offer_kernels(self, document: Document, reports: list[KernelReport]) -> None:
+        data = document.data
+        kernels = np.flatnonzero(data.categories == Category.KERNEL).tolist()
+        swatches = {data.names[name]: int(document.view.swatches[name]) for name in kernels}
+        self._swatches = [swatches.get(report.identity.name, SWATCH["unknown"]) for report in reports]
+        names, builds = Counter(own.identity.name for own in reports), Counter(own.identity for own in reports)
+        for report, swatch in zip(reports, self._swatches, strict=True):
+            identity = report.identity
+            text = identity.name[:200] + f"  {hash_text(identity)[:10]}" * (names[identity.name] > 1)
+            text += f"  {report.device}" * (builds[identity] > 1)
+            picture = icon("warning", "error") if report.faults else swatch_icon(current_theme().swatch(swatch))
+            self.kernels.addItem(picture, text + "  (ran as it is)" * bool(report.reason and not report.lines))
+        self.kernels.view().setMinimumWidth(min(600, self.kernels.view().sizeHintForColumn(0) + 24))
+
+    def _show_unseen(self, data: TraceData, name: str) -> None:
+        self.findings = None
+        self.kernels.setCurrentIndex(-1)
+        self.caption.setText("")
+        self.files.hide()
+        self.side.hide()
+        command = _command(data, f"--filter {shlex.quote(f'I:name:{name[:200]}')} ")
+        self.code.explain(f"No tool looked inside {name[:200]}. Choose another kernel above, or run\n\n{command}")
+
+    def _show_kernel(self, number: int, place: Place | None = None) -> None:
+        if self.document is None:
+            return
+        report = inspected_launches(self.document.data).reports[number]
+        self.findings = findings = Findings(report, self._heat_key)
+        self.kernels.setCurrentIndex(number)
+        self.caption.setText(identity_text(report.identity))
+        self.view.fill(None)
+        self.side.show()
+        self.side.fill(self.document, findings, number, self._swatches[number])
+        self.files.clear()
+        for index, file in enumerate(report.files):
+            self.files.addItem(file.path)
+            self.files.setItemData(index, markup.tooltip(file.path), Qt.ItemDataRole.ToolTipRole)
+        self.files.setVisible(len(report.files) > 1)
+        places = [place, *(fault.places[0] for fault in report.faults if fault.places)]
+        if first := next(filter(None, [*places, *(line.place for line in findings.ranking[:1])]), None):
+            self._show_place(first)
+        else:
+            self._show_file(0)
+
+    def _show_file(self, file: int) -> None:
+        if self.findings:
+            hottest = next((line.place for line in self.findings.ranking if line.place.file == file), None)
+            self._show_place(hottest or Place(file=file, line=1))
+
+    def _show_place(self, place: Place) -> None:
+        if (findings := self.findings) is None:
+            return
+        has_text = any(findings.lines_of(place.file))
+        self.code.explain("" if has_text else _why_no_source(findings, place))
+        with QSignalBlocker(self.files):
+            self.files.setCurrentIndex(place.file)
+        if self.view.code.findings is not findings or self.view.code.file != place.file:
+            self.view.fill(findings, place.file)
+        if has_text and self.view.place != place:
+            self.view.show_line(place.line)
+
+    def _heat_with(self, key: str) -> None:
+        self._heat_key = key
+        if self.findings:
+            self._show_kernel(self.kernels.currentIndex(), Findings(self.findings.report, key).ranking[0].place)
+
+
+def _first_choice(data: TraceData) -> int:
+    """A kernel with faults, or else the one with lines that took longest."""
+    inspected = inspected_launches(data)
+    reports = inspected.reports
+    took = np.bincount(inspected.owners, data.duration(inspected.rows), len(reports))
+    return max(range(len(reports)), key=lambda n: (bool(reports[n].faults), bool(reports[n].lines), took[n]))
+
+
+def _why_no_source(findings: Findings, place: Place) -> str:
+    report = findings.report
+    if report.reason:
+        return f"{report.identity.name[:200]} ran as it is: {report.reason.splitlines()[0][:400]}"
+    if report.files:
+        return f"The trace does not hold the text of {findings.path(place.file)[:200]}."
+    return f"The {report.tool} tool does not look at lines. For those, run gpulane kernels --tool hotspots."

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import tempfile
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +20,7 @@ from collectors import loading
 from trace_store import formats
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.scratch import Scratch
 
 
 class Tabs(QTabWidget):
@@ -31,7 +31,7 @@ class Tabs(QTabWidget):
         super().__init__(documentMode=True, movable=True, tabBarAutoHide=True)
         self._remember = remember
         self._paths: dict[QWidget, Path] = {}
-        self._scratch: dict[QWidget, tempfile.TemporaryDirectory[str]] = {}
+        self._scratch: dict[QWidget, Scratch] = {}
         self.tabBar().setExpanding(False)
 
     @property
@@ -50,8 +50,8 @@ class Tabs(QTabWidget):
         elif not loading.needs_conversion(path):
             self._open_native(path, path, self.count())
         else:
-            scratch = tempfile.TemporaryDirectory(prefix="gpulane-")
-            converted = Path(scratch.name, "trace.gpulane")
+            scratch = Scratch()
+            converted = scratch.path / "trace.gpulane"
             page = JobPage(f"Opening {markup.readable(path.name)}", "import", path, converted)
             self._scratch[page] = scratch
             self._add_job(page, path, lambda: self._open_native(path, converted, self.indexOf(page)))

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
@@ -77,9 +76,11 @@ def registered() -> list[Driver]:
 def _ask(driver: Driver, loader: Path, time_limit_s: float) -> Driver:
     if driver.problem:
         return driver
-    with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
-        answer = Path(folder, "answer.json")  # drivers print to standard output as they please
-        Path(folder, "only.icd").write_bytes(os.fsencode(driver.library) + b"\n")
+    from trace_store.scratch import Scratch  # the process that is asked imports nothing of the project
+
+    with Scratch() as folder:
+        answer = folder / "answer.json"  # drivers print to standard output as they please
+        (folder / "only.icd").write_bytes(os.fsencode(driver.library) + b"\n")
         environment = {key: value for key, value in os.environ.items() if key != "OCL_ICD_FILENAMES"}
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, loader, answer],

@@ -1,11 +1,11 @@
 """Opens whatever a user may name as a trace: a file in any supported format, or an unfinished recording."""
 
-import tempfile
 from pathlib import Path
 
 from trace_store import formats
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.scratch import Scratch
 
 
 def needs_conversion(path: Path) -> bool:
@@ -30,9 +30,9 @@ def load(path: Path) -> TraceData:
     if not needs_conversion(path):
         return TraceData.open(path)
     # The memory map outlives the file's name, so nothing is left to clean up.
-    with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
-        convert(path, Path(folder, "trace.gpulane"))
-        return TraceData.open(Path(folder, "trace.gpulane"))
+    with Scratch() as folder:
+        convert(path, folder / "trace.gpulane")
+        return TraceData.open(folder / "trace.gpulane")
 
 
 def load_runs(path: Path) -> list[TraceData]:

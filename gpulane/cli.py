@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import signal
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -56,9 +57,23 @@ def _application() -> typer.Typer:
     return application
 
 
+class _Ended(BaseException):
+    """Unwinds the stack on a signal, so that nothing half-written stays."""
+
+
+def _end(number: int, _: object) -> None:
+    raise _Ended(number)
+
+
 def _run() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _end)
     try:
         _application()(prog_name="gpulane")
+    except _Ended as ended:
+        signal.signal(ended.args[0], signal.SIG_DFL)
+        signal.raise_signal(ended.args[0])
     except (LookupError, ValueError, ArithmeticError, MemoryError):
         from trace_store.data import check_open_traces
 

@@ -1,6 +1,5 @@
 """An open trace, as memory-mapped columns. A slice is known by its row."""
 
-import tempfile
 import weakref
 from collections.abc import Callable
 from functools import cached_property
@@ -17,6 +16,7 @@ from trace_store.details import Details
 from trace_store.errors import GpulaneError
 from trace_store.file import TraceFile
 from trace_store.model import NO_TRACK, Array, Category, Ints, Manifest
+from trace_store.scratch import Scratch
 from trace_store.strings import StringTable
 
 Document = TypeVar("Document")
@@ -80,8 +80,8 @@ class TraceData:
         data = cls(file.manifest, file)
         _open_files[id(file)] = file
         if file.manifest.overview_version != overview.VERSION:
-            with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
-                data._overviews = rebuilt = ColumnFolder(Path(folder))
+            with Scratch() as folder:
+                data._overviews = rebuilt = ColumnFolder(folder)
                 weakref.finalize(data, rebuilt.close)
                 overview.build(data, rebuilt)
         return data

@@ -43,5 +43,9 @@ def attach_events(writer: TraceWriter, catalogue: Catalogue, counts: Iterable[Ar
     writer.attach_document(_CATALOGUE, catalogue)  # last, since making the counts may add to it
 
 
+def has_events(data: TraceData) -> bool:
+    return bool(len(data.attached(_COUNTS, COUNT)))
+
+
 def events_of(data: TraceData) -> tuple[Catalogue, Array]:
     return data.document(_CATALOGUE, Catalogue) or Catalogue(), data.attached(_COUNTS, COUNT)

@@ -1,12 +1,12 @@
 """Writes a user's output file whole or not at all, and never over another file unasked."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from trace_store.errors import GpulaneError
+from trace_store.scratch import Scratch
 
 
 def check_output(path: Path, overwrite: bool) -> None:
@@ -27,11 +27,8 @@ def check_output(path: Path, overwrite: bool) -> None:
 def new_file(path: Path, overwrite: bool = False) -> Iterator[Path]:
     """Yields a private file beside `path`, which takes its place if the block succeeds."""
     check_output(path, overwrite)
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".gpulane-")
-    os.close(descriptor)
-    try:
-        yield Path(name)
+    with Scratch(path.parent) as folder:
+        (temporary := folder / "new").touch(0o600)
+        yield temporary
         check_output(path, overwrite)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
+        temporary.replace(path)

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from trace_store.model import FLOW, NO_TRACK, Array, Category, FlowKind, Manifest
 
 DEEPEST_TRACK = 64
 _TIMES = ("slices/start", "slices/busy", "commands/queued", "commands/submit", "commands/call", "counters/start")
-_TYPES = dict.fromkeys([*_TIMES, "markers/start", "details"], np.dtype(np.int64))
-_TYPES |= dict.fromkeys(["names/data", "texts/data"], np.dtype(np.uint8))
-_TYPES |= {"counters/value": np.dtype(np.float64), "flows": FLOW}
+_TYPES: dict[str, DTypeLike] = dict.fromkeys([*_TIMES, "markers/start", "details"], np.int64)
+_TYPES |= {"names/data": np.uint8, "texts/data": np.uint8, "counters/value": np.float64, "flows": FLOW}
 # A column of firsts, and the column whose rows it groups.
 _GROUPINGS = {
     "lanes/first": "slices/start",

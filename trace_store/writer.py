@@ -1,6 +1,5 @@
 """Builds a trace file from events given in any order, in flat memory. Recordings and imports both end here."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from trace_store.details import Details, DetailWriter
 from trace_store.file import write_file
 from trace_store.model import COMMAND, FLOW, MARKER, SAMPLE, SLICE, Array, Category, Diagnostic, Manifest, Track
 from trace_store.output import new_file
+from trace_store.scratch import Scratch
 from trace_store.slice_columns import SliceColumns
 from trace_store.spill import Spill
 from trace_store.strings import StringTable
@@ -30,9 +30,7 @@ class TraceWriter:
         # Once glibc has freed a block this large, it keeps smaller ones for reuse instead of faulting each in anew.
         np.empty(16 << 20, np.uint8)
         self._cleanup = ExitStack()
-        self._folder = folder = Path(
-            self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=scratch, prefix=".gpulane-"))
-        )
+        self._folder = folder = self._cleanup.enter_context(Scratch(scratch))
         self._columns = ColumnFolder(folder)
         self._cleanup.callback(self._columns.close)
         self._spills = {dtype: self.spill(dtype) for dtype in (COMMAND, SLICE, SAMPLE, MARKER)}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import median_high
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -91,10 +92,10 @@ def compare(before: Sequence[TraceData], after: Sequence[TraceData], per_event: 
     # How many events a capture holds depends on its length, not on the program.
     per_event = per_event or any(map(_is_excerpt, [*before, *after]))
     walls = [int(np.median([data.end_ns - data.start_ns for data in side])) for side in (before, after)]
-    sides = [[_series_by_name(data) for data in side] for side in (before, after)]
+    old, new = ([_series_by_name(data) for data in side] for side in (before, after))
     changes = [
-        _judge(*key, *([run.get(key, _ABSENT) for run in side] for side in sides), per_event=per_event, wall=walls[0])
-        for key in dict.fromkeys(key for side in sides for run in side for key in run)
+        _judge(*key, _across(old, key), _across(new, key), per_event, walls[0])
+        for key in dict.fromkeys(key for run in old + new for key in run)
     ]
     order = list(_FLOORS)
     changes.sort(key=lambda own: (order.index(own.section), not own.has_moved, -own.weight_ns))
@@ -111,6 +112,10 @@ def section_of(data: TraceData, name: int) -> str | None:
     return next((key for key in _FLOORS if Category(data.categories[name]) in SECTIONS[key].categories), None)
 
 
+def _across(runs: list[dict[tuple[str, str], _Series]], key: tuple[str, str]) -> list[_Series]:
+    return [run.get(key, _ABSENT) for run in runs]
+
+
 def _is_excerpt(data: TraceData) -> bool:
     info = data.manifest.info
     return "Trigger" in info or DELAY in info or ("Command" in info and "Exit status" not in info)
@@ -119,7 +124,7 @@ def _is_excerpt(data: TraceData) -> bool:
 def _series_by_name(data: TraceData) -> dict[tuple[str, str], _Series]:
     statistics = range_statistics(data)
     counts, totals = np.zeros((2, len(data.names)), np.int64)
-    sections = {}
+    sections: dict[int, str] = {}
     for key in _FLOORS:
         table = statistics.tables[key]
         counts[table.ids], totals[table.ids] = table.values("count"), table.values("total_ns").clip(0)
@@ -156,9 +161,8 @@ def _sampled(data: TraceData, counts: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _judge(section: str, name: str, before: list[_Series], after: list[_Series], per_event: bool, wall: int) -> Change:
-    counts, totals = (
-        [sorted(run[field] for run in side)[len(side) // 2] for side in (before, after)] for field in (0, 1)
-    )
+    counts = [median_high(run.events for run in side) for side in (before, after)]
+    totals = [median_high(run.total_ns for run in side) for side in (before, after)]
     found = Change(
         section=section,
         name=name,

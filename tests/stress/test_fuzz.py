@@ -1,0 +1,62 @@
+"""A damaged file works or gets a clear error, within the caps of fuzzing.py."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests import opencl
+from tests.compare.runs import write_run
+from tests.support import run_gpulane
+from trace_store.data import TraceData
+from trace_store.formats import export
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+@pytest.fixture(scope="module")
+def seeds(tmp_path_factory, programs, pocl):
+    folder = tmp_path_factory.mktemp("seeds")
+    opencl.record(folder / "trace", programs / "scenarios", "out-of-order", env=pocl)
+    export(TraceData.open(folder / "trace"), folder / "own.json")
+    keep = f"{programs}/scenarios out-of-order; sleep 0.3; cp -r {folder}/kept.part {folder}/spool"
+    opencl.record(folder / "kept", "sh", "-c", keep, env=pocl)
+    shutil.copy(FIXTURES / "ftrace_two_rings.txt", folder / "ftrace")
+    (folder / "filter").write_text("I:name:blur,X:simd:16,I:hash:0x1f2e,I:type:CS,X:subname:7")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed", "cases"),
+    [
+        ("plain", "trace", 200),
+        ("repacked", "trace", 150),
+        ("spool", "spool", 60),
+        ("plain", "own.json", 40),
+        ("plain", "ftrace", 60),
+        ("filter", "filter", 500),
+    ],
+)
+@pytest.mark.timeout(3600)
+def test_damage_is_refused_or_survived(seeds, tmp_path, scale, kind, seed, cases):
+    command = [sys.executable, "-m", "tests.stress.fuzzing", kind, seeds / seed, tmp_path, "0", str(cases * scale)]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    finished = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert (finished.returncode, finished.stdout) == (0, ""), finished.stderr
+    assert 0 < int(finished.stderr) < cases * scale  # some were refused, and some were read
+
+
+def test_damage_deep_in_a_long_trace_is_named_and_never_passed_on(tmp_path):
+    path = tmp_path / "long.gpulane"
+    last = write_run(path, {"k": np.full(1_000_000, 10)}).start[-1000:].tobytes()
+    content = path.read_bytes()
+    path.write_bytes(content.replace(last, bytes(len(last))))
+    for command in (["convert", path], ["merge", path, FIXTURES / "h100_metrics.gpulane"]):
+        finished = run_gpulane(*command, "-o", tmp_path / "copy.gpulane")
+        assert finished.returncode == 1 and "does not match its checksum" in finished.stderr
+    assert not (tmp_path / "copy.gpulane").exists()

@@ -79,6 +79,7 @@ class Actions(dict[str, QAction]):
             self["Back"].setEnabled(bool(document.view.viewport.earlier))
             self["Forward"].setEnabled(bool(document.view.viewport.later))
             self["Fit Selection"].setEnabled(bool(document.view.selected or document.view.range))
+            self["Critical Path"].setChecked(document.view.shows_path)
             for section, action in self._sections.items():
                 action.setChecked(section not in document.view.tree.arrangement.cleared)
 
@@ -141,6 +142,7 @@ class Actions(dict[str, QAction]):
         self._menu.addSeparator()
         add("&Delimit Frames…", "Shift+D", "", commands.delimit_frames)
         add("&Next Series of Frames", "Shift+F", "", commands.show_next_series)
+        add("&Critical Path", "C", "path", commands.toggle_critical_path).setCheckable(True)
         self._menu.addSeparator()
         sections = self._menu.addMenu("&Sections")
         for section, title in SECTION_TITLES.items():

@@ -202,3 +202,7 @@ def show_all_tracks(timeline: Timeline) -> None:
 def reset_tracks(timeline: Timeline) -> None:
     with timeline.document.arranging():
         timeline.document.view.tree.arrangement = Arrangement()
+
+
+def toggle_critical_path(timeline: Timeline) -> None:
+    timeline.document.show_path(not timeline.document.view.shows_path)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from trace_store.errors import GpulaneError
 
 if TYPE_CHECKING:
+    from gpulane.replaying import Capture
     from gpulane.trace import Trace
 
-__all__ = ["GpulaneError", "open"]
+__all__ = ["GpulaneError", "open", "open_capture"]
 
 
 def open(path: str | os.PathLike[str]) -> "Trace":
@@ -19,3 +20,10 @@ def open(path: str | os.PathLike[str]) -> "Trace":
     from gpulane.trace import Trace
 
     return Trace(load(Path(path)))
+
+
+def open_capture(path: str | os.PathLike[str]) -> "Capture":
+    """Opens the launches that a trace captured. Opening runs nothing; replaying runs the capture's code."""
+    from gpulane.replaying import Capture
+
+    return Capture(Path(path))

@@ -1,13 +1,19 @@
 """The trace that `gpulane.open` returns."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from trace_store import event_tables, kernel_tables, tables
+from trace_store.analysis.comparison import Change, compare
+from trace_store.analysis.explain import explain, what_if
+from trace_store.analysis.explain.model import Cause, Explanation, Prediction
 from trace_store.analysis.metrics import Reading, energy, kernel_metrics, metrics_during
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.model import Array
 
 
 class Trace:
@@ -75,9 +81,35 @@ class Trace:
         """One row per hardware event count."""
         return event_tables.events(self._data)
 
-    def statistics(self, start_ns: int | None = None, end_ns: int | None = None) -> dict[str, pd.DataFrame]:
+    def statistics(
+        self, start_ns: int | None = None, end_ns: int | None = None, filters: Iterable[str] = ()
+    ) -> dict[str, pd.DataFrame]:
         """The tables of `gpulane stats` ("kernels", "calls" and so on) for a range; by default, the whole trace."""
-        return tables.statistics(self._data, *self._range(start_ns, end_ns))
+        return tables.statistics(self._data, *self._range(start_ns, end_ns), filters)
+
+    def explain(self, start_ns: int | None = None, end_ns: int | None = None) -> Explanation:
+        """What `gpulane explain` says of a range: `bound_by`, `split`, `findings` and so on."""
+        return explain(self._data, *self._range(start_ns, end_ns)).explanation
+
+    def critical_path(self, start_ns: int | None = None, end_ns: int | None = None) -> pd.DataFrame:
+        """One row per stretch of the critical path. Together they tile the range."""
+        return self._segments(explain(self._data, *self._range(start_ns, end_ns)).path)
+
+    def idle_gaps(self, start_ns: int | None = None, end_ns: int | None = None) -> pd.DataFrame:
+        """One row per gap in which a device was idle, with its cause and the slice that ran next."""
+        return self._segments(explain(self._data, *self._range(start_ns, end_ns)).gaps)
+
+    def what_if(
+        self, speedups: Mapping[str, float], start_ns: int | None = None, end_ns: int | None = None
+    ) -> Prediction:
+        """The modelled wall time if these kernels or transfers were so many times faster."""
+        return what_if(self._data, speedups, *self._range(start_ns, end_ns))
+
+    def compare(self, baseline: "Trace", per_event: bool = False) -> pd.DataFrame:
+        """One row per kernel, transfer, call and task, with its change since the baseline."""
+        changes = compare([baseline._data], [self._data], per_event).changes
+        frame = pd.DataFrame(map(msgspec.structs.astuple, changes), columns=list(Change.__struct_fields__))
+        return frame.astype({"change": float, "noise": float})
 
     def metrics(self, slice_number: int) -> pd.DataFrame:
         """One row per counter of the device, with its mean during one command, given by its index in `commands()`."""
@@ -105,6 +137,17 @@ class Trace:
             raise GpulaneError(f"the range ends at {end_ns} ns, before its start at {start_ns} ns")
         start = self.start_ns if start_ns is None else max(int(start_ns), self.start_ns)
         return start, self.end_ns if end_ns is None else min(int(end_ns), self.end_ns)
+
+    def _segments(self, segments: Array) -> pd.DataFrame:
+        paths = [*map(self._data.track_path, range(len(self._data.tracks))), ""]
+        columns = {
+            "start_ns": segments["start"],
+            "end_ns": segments["end"],
+            "cause": tables.labels([cause.key for cause in Cause], segments["cause"]),
+            "track": tables.labels(paths, segments["track"] % len(paths)),
+            "slice": pd.arrays.IntegerArray(segments["row"].copy(), segments["row"] < 0),
+        }
+        return pd.DataFrame(columns)
 
     def _readings(self, readings: list[Reading]) -> pd.DataFrame:
         records = [(self._data.track_path(reading.track), *reading[1:]) for reading in readings]

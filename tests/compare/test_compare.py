@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import gpulane
 from tests import opencl
 from tests.compare.runs import noisy, write_run
 from tests.support import run_gpulane
@@ -75,4 +76,6 @@ def test_real_runs(tmp_path, work):
     changes = {found["name"]: found for found in json.loads(finished.stdout)["changes"]}
     assert changes["add"]["verdict"] == "slower" and changes["add"]["count_after"] == 60
     assert changes["clBuildProgram"]["verdict"] == "too few"
+    table = gpulane.open(tmp_path / "8000.gpulane").compare(gpulane.open(tmp_path / "1000.gpulane"))
+    assert table.set_index("name").change["add"] == changes["add"]["change"]
     assert {found["section"] for found in changes.values()} == {"kernels", "transfers", "calls"}

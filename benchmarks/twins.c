@@ -1,5 +1,6 @@
 // Small programs with one planted problem each, and their fixed twins: `twins CASE planted|fixed [SCALE]`.
-// Each runs on the first GPU, or else the first device, and prints the nanoseconds that its work took.
+// Each runs on the first GPU, or else the first device, and prints the nanoseconds that its work took. SCALE
+// multiplies the number of turns, and the length of kernels, host work and large transfers.
 #define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -38,8 +39,9 @@ static long now(void) {
 
 static void begin(void) { CHECK(clFinish(queue)); began = now(); }
 static void end(void) { CHECK(clFinish(queue)); printf("%ld\n", now() - began); }
-static void compute_on_host(long microseconds) { for (long until = now() + 1000 * microseconds; now() < until;) {} }
-static int steps_for(int microseconds) { return gpu ? 25 * microseconds : microseconds / 2; }
+static void compute_on_host(long microseconds) { for (long until = now() + 1000 * scale * microseconds; now() < until;) {} }
+static int steps_for(int microseconds) { return scale * (gpu ? 25 * microseconds : microseconds / 2); }
+static size_t megabytes(int count) { return (size_t)(count * scale + 1) * MIB; }
 static cl_mem new_buffer(size_t size) { return clCreateBuffer(context, CL_MEM_READ_WRITE, size, NULL, NULL); }
 static void *pageable(size_t size) { return memset(malloc(size), 1, size); }
 
@@ -73,7 +75,7 @@ static void read_each(void) {
     float *residuals = pinned(MIB);
     begin();
     REPEAT(100) {
-        usleep(1000);  // for the next input
+        usleep(1000 * scale);  // for the next input
         work(2000);
         CHECK(clEnqueueReadBuffer(queue, data, !fixed, 0, sizeof(float), residuals + turn, 0, NULL, NULL));
         CHECK(clFlush(queue));
@@ -81,10 +83,10 @@ static void read_each(void) {
 }
 
 static void tiny_kernels(void) {
-    size_t rows = 50;
-    REPEAT(gpu ? 500 : 2000)
-        for (size_t row = 0; row < (fixed ? 1 : rows); row++) launch(iterate, data, fixed ? rows * group : group, group, 1);
-    work(20000);
+    int steps = 1000;
+    REPEAT(gpu ? 25 : 60)
+        for (int step = 0; step < (fixed ? 1 : steps); step++) launch(iterate, data, 2 * group, group, fixed ? steps : 1);
+    work(30000);
 }
 
 static void tiny_transfers(void) {
@@ -97,7 +99,7 @@ static void tiny_transfers(void) {
 }
 
 static void serial_transfers(void) {
-    size_t size = (gpu ? 64 : 8) * MIB;
+    size_t size = megabytes(gpu ? 64 : 8);
     void *batch = pinned(size);
     cl_mem inputs[] = {new_buffer(size), new_buffer(size)};
     cl_command_queue uploads = fixed ? clCreateCommandQueue(context, device, 0, NULL) : queue;
@@ -117,7 +119,7 @@ static void serial_transfers(void) {
 }
 
 static void pageable_memory(void) {
-    size_t size = 32 * MIB;
+    size_t size = megabytes(32);
     void *input = pinned(size), *output = fixed ? pinned(size) : pageable(size);
     cl_mem buffer = new_buffer(size);
     begin();
@@ -150,16 +152,16 @@ static void rebuilds(void) {
 
 // An option that differs in each run defeats the driver's cache of binaries.
 static void slow_startup(void) {
-    REPEAT(5) {
+    REPEAT(gpu ? 6 : 4) {
         char options[64];
         snprintf(options, sizeof options, "-DVARIANT=%d -DSTARTED=%ld", turn, fixed ? 0 : began);
         CHECK(clReleaseProgram(build(options)));
     }
-    for (int pass = 0; pass < 20; pass++) work(5000);
+    for (int pass = 0; pass < 30; pass++) work(5000);
 }
 
 static void buffers_in_loop(void) {
-    size_t size = 64 * MIB;
+    size_t size = megabytes(64);
     cl_mem kept = new_buffer(size);
     float zero = 0;
     REPEAT(gpu ? 200 : 25) {
@@ -203,7 +205,7 @@ static void few_groups(void) {
 static void small_groups(void) { REPEAT(20) launch(iterate, data, items, fixed ? group : gpu ? 4 : 1, steps_for(gpu ? 2000 : 10000)); }
 
 static void memory_bound(void) {
-    size_t count = (gpu ? 128 : 4) * MIB, passes = 64;
+    size_t count = megabytes(gpu ? 128 : 4), passes = 64;
     cl_mem large = new_buffer(4 * count);
     launch(iterate, large, count, group, 1);
     begin();
@@ -232,7 +234,7 @@ static void hidden_gain(void) {
     REPEAT(40) {
         for (int pass = 0; pass < 4; pass++) work(fixed ? 500 : 2000);
         CHECK(clFlush(queue));
-        usleep(4000);
+        usleep(4000 * scale);
         CHECK(clFinish(queue));
     }
 }

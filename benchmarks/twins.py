@@ -89,7 +89,7 @@ def judge(folder: Path, name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies each program's number of turns")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies each program's turns, and the work in each")
     parser.add_argument("--case", action="append", choices=CASES)
     parser.add_argument("--cpu", action="store_true", help="leave out the problems that a CPU device cannot have")
     parser.add_argument("--judge-only", action="store_true")

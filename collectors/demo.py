@@ -8,8 +8,9 @@ from importlib.util import find_spec
 from collectors.profile import Profile, Tracing
 
 
-def demo_command() -> list[str]:
-    return [sys.executable, str(files("gpulane_resources") / "demo" / "pipeline.py")]
+def demo_command(draft: int | None = None) -> list[str]:
+    script = str(files("gpulane_resources") / "demo" / "pipeline.py")
+    return [sys.executable, script, *([] if draft is None else [str(draft)])]
 
 
 def demo_profile() -> Profile:

@@ -14,6 +14,9 @@ def demo(
         Path | None,
         Option("--output", "-o", metavar="FILE", help="The trace. Default: gpulane-demo-DATE-TIME-PID.gpulane."),
     ] = None,
+    draft: Annotated[
+        int | None, Option(min=1, max=3, metavar="1|2|3", help="Record one of the tutorial's slow drafts instead.")
+    ] = None,
 ) -> None:
     """Record the bundled image pipeline and open it. With no display, print its summary and save a picture."""
     from collectors.demo import demo_command, demo_profile
@@ -27,7 +30,7 @@ def demo(
 
     trace = output or unused_name(Path(), ["gpulane-demo"])
     request = Request(
-        command=demo_command(),
+        command=demo_command(draft),
         environment=starting_environment(),
         spool=spool_of(trace),
         profile=demo_profile(),

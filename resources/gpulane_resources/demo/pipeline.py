@@ -2,6 +2,8 @@
 
 A camera thread makes pictures and uploads them on one queue. The main thread filters them on another. The tasks
 are named through ITT, as they would be for any profiler that collects it.
+
+With an argument from 1 to 3, it runs that draft of the tutorial instead, which has the same results.
 """
 
 import sys
@@ -44,13 +46,16 @@ def make_picture(index: int) -> Any:
 
 class Pipeline:
     def __init__(self, device: cl.Device) -> None:
-        context = cl.Context([device])
+        self.context = context = cl.Context([device])
         self.uploads, self.filters = cl.CommandQueue(context), cl.CommandQueue(context)
-        program = cl.Program(context, Path(__file__).with_suffix(".cl").read_text()).build("-cl-kernel-arg-info")
-        self.kernels = {name: cl.Kernel(program, name) for name in KERNELS}
+        self.build()
         planes = [cl.Buffer(context, cl.mem_flags.READ_WRITE, 4 * WIDTH * HEIGHT) for _ in range(6)]
         *self.pictures, self.grey, self.scratch, self.edges, self.result = planes
         self.total = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+
+    def build(self) -> None:
+        program = cl.Program(self.context, Path(__file__).with_suffix(".cl").read_text()).build("-cl-kernel-arg-info")
+        self.kernels = {name: cl.Kernel(program, name) for name in KERNELS}
 
     def upload(self, index: int) -> cl.Event:
         with task("Make picture"):
@@ -71,21 +76,56 @@ class Pipeline:
             kernels["blur"](queue, size, None, self.scratch, self.grey, radius, down)
         with task("Find edges"):
             kernels["sobel"](queue, size, None, self.grey, self.edges)
-            kernels["count_edges"](queue, (HEIGHT,), None, self.edges, np.int32(WIDTH), self.total)
+            self.start_counting()
             kernels["outline"](queue, size, None, picture, self.edges, self.result)
         with task("Download"):
-            outlined, total = np.empty((HEIGHT, WIDTH), np.uint32), np.empty(1, np.uint32)
-            downloaded = cl.enqueue_copy(queue, outlined, self.result, is_blocking=False)
-            cl.enqueue_copy(queue, total, self.total)
+            downloaded = self.download(np.empty((HEIGHT, WIDTH), np.uint32))
+            on_edges = self.count()
             downloaded.wait()
+        return on_edges
+
+    def download(self, outlined: Any) -> cl.Event:
+        return cl.enqueue_copy(self.filters, outlined, self.result, is_blocking=False)
+
+    def start_counting(self) -> None:
+        self.kernels["count_edges"](self.filters, (HEIGHT,), None, self.edges, np.int32(WIDTH), self.total)
+
+    def count(self) -> int:
+        total = np.empty(1, np.uint32)
+        cl.enqueue_copy(self.filters, total, self.total)
         return int(total[0])
 
 
+class ThirdDraft(Pipeline):
+    def start_counting(self) -> None:
+        pass
+
+    def count(self) -> int:
+        edges = np.empty(WIDTH * HEIGHT, np.float32)
+        cl.enqueue_copy(self.filters, edges, self.edges)
+        with task("Count edges"):
+            return sum(strength > 0.5 for strength in edges.tolist())
+
+
+class SecondDraft(ThirdDraft):
+    def download(self, outlined: Any) -> cl.Event:
+        for number, row in enumerate(outlined):
+            event = cl.enqueue_copy(self.filters, row, self.result, src_offset=number * row.nbytes)
+        return event
+
+
+class FirstDraft(SecondDraft):
+    def filter(self, index: int, uploaded: cl.Event) -> int:
+        self.build()
+        return super().filter(index, uploaded)
+
+
 def main() -> None:
+    version = {"1": FirstDraft, "2": SecondDraft, "3": ThirdDraft}[sys.argv[1]] if sys.argv[1:] else Pipeline
     device = choose_device()
     try:
         with task("Set up"):
-            pipeline = Pipeline(device)
+            pipeline = version(device)
     except cl.RuntimeError as error:
         if "unknown target CPU" not in str(error):
             raise

@@ -12,14 +12,13 @@ import numpy as np
 
 from trace_store.analysis.explain.model import Cause
 from trace_store.analysis.explain.roles import Role
-from trace_store.analysis.explain.scene import Scene, Thread
+from trace_store.analysis.explain.scene import COMPILING_NS, Scene, Thread
 from trace_store.analysis.explain.spans import NONE, Spans, order_of, search
 from trace_store.analysis.explain.waits import Dependencies, Waits, Wakes
 from trace_store.arrays import grouped
 from trace_store.model import NO_TRACK, Array, Ints
 
 _HELD_BACK_NS = 100_000
-_COMPILING_NS = 10_000_000  # some drivers finish building a kernel when it is first launched
 
 
 class Edges(NamedTuple):
@@ -193,15 +192,8 @@ class Graph:
         scene, data = self.scene, self.scene.data
         cause = np.where(scene.cause == Cause.TRANSFERS, np.uint8(Cause.TRANSFERS), np.uint8(Cause.LAUNCHES))
         lag = scene.start - self.ready[: scene.count]
-        if len(slow := np.flatnonzero((lag > _COMPILING_NS) & scene.is_kernel)):
-            first = np.full(int(scene.shape.max()) + 1, scene.end_ns)
-            np.minimum.at(first, scene.shape, scene.start)
-            slow = slow[scene.start[slow] == first[scene.shape[slow]]]
-            if len(slow) and scene.start_ns > data.start_ns:
-                everything = slice(data.command_count)
-                earlier = data.name[everything][data.start[everything] < scene.start_ns]
-                slow = slow[~np.isin(scene.name[slow], earlier)]
-            cause[slow] = Cause.BUILDS
+        if (slow := lag > COMPILING_NS).any():
+            cause[scene.first_launches[slow[scene.first_launches]]] = Cause.BUILDS
         # With no call to go by, a command that was queued late was the host's doing.
         unlinked = np.flatnonzero((scene.thread == NO_TRACK) & (lag > _HELD_BACK_NS))
         cause[unlinked[2 * (data.queued[scene.row[unlinked]] - self.ready[unlinked]) > lag[unlinked]]] = Cause.HOST

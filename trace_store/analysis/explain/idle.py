@@ -3,7 +3,6 @@
 import numpy as np
 
 from trace_store.analysis.explain.model import SEGMENT, Cause, DeviceIdle, Example, IdleCause
-from trace_store.analysis.explain.roles import CAUSE_OF_ROLE
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.spans import Spans
 from trace_store.analysis.explain.trail import GLUE_NS, Trail
@@ -57,7 +56,7 @@ def _main_cause(scene: Scene, track: int, start: Ints, end: Ints) -> Array:
     times = np.zeros((len(Cause), len(start)), np.int64)
     if track != NO_TRACK:
         thread = scene.threads[track]
-        causes = CAUSE_OF_ROLE[thread.role]
+        causes = scene.cause_of_calls(thread.name, thread.start, thread.end)
         for cause in (Cause.TRANSFERS, Cause.LAUNCHES, Cause.BUILDS, Cause.SETUP):
             own = np.flatnonzero(causes == cause)
             times[cause] = Spans(thread.start[own], thread.end[own]).within(start, end)

@@ -1,4 +1,4 @@
-"""What an explanation is made of. Times are nanoseconds on the trace's axis; docs/explain.md says how they are found."""
+"""What an explanation is made of. Times are nanoseconds on the trace's axis. See docs/explain.md."""
 
 from dataclasses import dataclass
 from enum import IntEnum

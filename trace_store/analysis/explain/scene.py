@@ -7,13 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from trace_store.analysis.explain.model import Cause, Example
-from trace_store.analysis.explain.roles import Role, roles_of
+from trace_store.analysis.explain.roles import CAUSE_OF_ROLE, Role, roles_of
 from trace_store.analysis.explain.spans import NONE, Spans, concatenated, numbered, order_of, rows_touching, search
 from trace_store.arrays import grouped
 from trace_store.data import TraceData
 from trace_store.model import DELAY, NO_TIME, NO_TRACK, TRANSFERS, Array, Category, Ints
 
 EMPTY_KERNEL_NS = 10_000  # a kernel that takes less than this is mostly the cost of starting and ending it
+COMPILING_NS = 10_000_000  # some drivers finish building a kernel when it is first launched, which takes this or more
+_IDLE_WAIT_NS = 1_000_000  # a wait this long for no command is the driver at other work
 _START_NS = 1_000_000_000  # what a runtime may take to start or to exit; more is the program's own work
 _BOOKKEEPING = (Category.MARKER, Category.BARRIER, Category.PRESENT)
 _CAUSE_OF_CATEGORY = np.array(
@@ -148,6 +150,44 @@ class Scene:
         cause = _CAUSE_OF_CATEGORY[self.category]
         if self.count:
             cause[self.usually_under(EMPTY_KERNEL_NS)] = Cause.LAUNCHES
+        return cause
+
+    @cached_property
+    def first_launches(self) -> Ints:
+        """Of each shape of kernel, unless that kernel ran before the range."""
+        data, first = self.data, np.full(int(self.shape.max(initial=0)) + 1, self.end_ns)
+        np.minimum.at(first, self.shape, self.start)
+        found = np.flatnonzero((self.start == first[self.shape]) & self.is_kernel)
+        if self.start_ns > data.start_ns:
+            commands = slice(data.command_count)
+            found = found[~np.isin(self.name[found], data.name[commands][data.start[commands] < self.start_ns])]
+        return found
+
+    @cached_property
+    def first_enqueue_ns(self) -> int:
+        threads = self.threads.values()
+        return min((int(thread.enqueued[0]) for thread in threads if len(thread.enqueued)), default=self.end_ns)
+
+    @cached_property
+    def cause_of_name(self) -> Array:
+        """What a call or task usually counts as, while it is not waiting for a command."""
+        causes = CAUSE_OF_ROLE[self.roles]
+        if not self.count:  # the device's work shows only in the waits for it
+            causes[self.roles == Role.WAIT] = Cause.KERNELS
+        return causes
+
+    def cause_of_calls(self, name: Array, start: Ints, end: Ints) -> Array:
+        data, cause = self.data, self.cause_of_name[name]
+        long = np.flatnonzero(end - start > _IDLE_WAIT_NS)
+        if self.count and len(long := long[data.categories[name[long]] == Category.CALL]):
+            role = self.roles[name[long]]
+            cause[long[role == Role.WAIT]] = Cause.HOST
+            if len(launches := long[(role == Role.LAUNCH) & (end[long] - start[long] > COMPILING_NS)]):
+                cause[launches[np.isin(start[launches], self.call[self.first_launches])]] = Cause.BUILDS
+            if self.start_ns == data.start_ns and not any(data.manifest.layouts):
+                # CUDA and HIP start in whichever call comes first.
+                early = (end[long] <= self.first_enqueue_ns) & (end[long] - start[long] > COMPILING_NS)
+                cause[long[early & (cause[long] == Cause.HOST)]] = Cause.SETUP
         return cause
 
     @cached_property

@@ -8,7 +8,6 @@ import numpy as np
 
 from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import SEGMENT, Cause
-from trace_store.analysis.explain.roles import CAUSE_OF_ROLE, Role
 from trace_store.analysis.explain.spans import Spans, order_of, rows_touching, search, sums
 from trace_store.arrays import expand_ranges, grouped
 from trace_store.model import Array, Category, Ints
@@ -17,7 +16,6 @@ Tally = Counter[tuple[Cause, str]]  # nanoseconds, by cause and by the name of a
 
 OWN_CODE = "Outside any call or task"
 GLUE_NS = 20_000  # a gap this short before a launch or a transfer is the binding's or the loop's cost of making it
-_IDLE_WAIT_NS = 1_000_000  # a wait this long for no command is the driver at other work
 _BLOCK_ROWS = 1 << 17
 _MOST_CUTS = 1 << 20
 _CAUSES = len(Cause)
@@ -66,7 +64,9 @@ class Trail:
     def tally(self) -> Tally:
         scene, names = self.scene, self.scene.name.astype(np.int64) * _CAUSES
         found = self._named(sums(names + scene.cause, self.running))
-        found += self._named(sums(names + self.graph.lag_cause, self.overhead))
+        by_host = self.graph.lag_cause == Cause.HOST
+        found += self._named(sums(names + self.graph.lag_cause, np.where(by_host, 0, self.overhead)))
+        found[Cause.HOST, OWN_CODE] += int(self.overhead[by_host].sum())
         return found + self.host_tally(scene.start_ns, scene.end_ns)
 
     def total(self, *causes: Cause) -> int:
@@ -83,7 +83,7 @@ class Trail:
                 time, parent = stretches.within(start, end), data.parent[rows].astype(np.int64)
                 np.add.at(totals, data.name[rows].astype(np.int64) * _CAUSES + cause, time)
                 if parent.any():
-                    np.subtract.at(totals, parent * _CAUSES + self._cause_of_name[parent], time * (parent > 0))
+                    np.subtract.at(totals, parent * _CAUSES + self.scene.cause_of_name[parent], time * (parent > 0))
             own, rest = self._named(totals), stretches.total
             for start_of, end_of, outside, label in self.scene.outside:
                 found[outside, label] += (time_of := stretches.clipped(start_of, end_of).total)
@@ -102,13 +102,6 @@ class Trail:
                 found[own] = self.stretches[track].within(data.start[rows[own]], data.end(rows[own]))
         return found
 
-    @cached_property
-    def _cause_of_name(self) -> Array:
-        causes = CAUSE_OF_ROLE[self.scene.roles]
-        if not self.scene.count:  # the device's work shows only in the waits for it
-            causes[self.scene.roles == Role.WAIT] = Cause.KERNELS
-        return causes
-
     def _slices(self, track: int, stretches: Spans) -> Iterator[tuple[slice, Ints, Ints, Array]]:
         """The thread's slices around the stretches, block by block: their rows, starts, ends and causes."""
         data = self.scene.data
@@ -119,9 +112,7 @@ class Trail:
                 start, end, name = data.start[rows], data.end(rows), data.name[rows]
                 if not len(stretches.clipped(int(start[0]) - GLUE_NS, int(end[-1]))):
                     continue
-                cause = self._cause_of_name[name]
-                if self.scene.count:
-                    cause[(end - start > _IDLE_WAIT_NS) & (self.scene.roles[name] == Role.WAIT)] = Cause.HOST
+                cause = self.scene.cause_of_calls(name, start, end)
                 if not depth:
                     before = np.append(data.end(first - 1) if first > data.lane_first[lane] else start[0], end[:-1])
                     glued = (start - before < GLUE_NS) & ((cause == Cause.LAUNCHES) | (cause == Cause.TRANSFERS))
@@ -159,7 +150,8 @@ class Trail:
         shortest = (scene.end_ns - scene.start_ns) // _MOST_CUTS
         found = []
         for track, stretches in self.stretches.items():
-            columns = [(-1, *(np.array([value]) for value in span[:3])) for span in scene.outside]
+            outside = np.array([(-1, *span[:3]) for span in scene.outside], np.int64).reshape(-1, 4)
+            columns: list[tuple[Array, ...]] = [tuple(outside.T)]
             for rows, start, end, cause in self._slices(track, stretches):
                 outermost = data.categories[data.parent[rows]] != Category.CALL
                 kept = np.flatnonzero((cause != Cause.HOST) & (end - start > shortest) & outermost)
@@ -170,7 +162,7 @@ class Trail:
                 cut = np.empty(len(stretch), SEGMENT)
                 cut["start"] = np.maximum(start.repeat(counts), stretches.start[stretch])
                 cut["end"] = np.minimum(end.repeat(counts), stretches.end[stretch])
-                cut["row"], cut["cause"] = np.broadcast_to(row, len(counts)).repeat(counts), cause.repeat(counts)
+                cut["row"], cut["cause"] = row.repeat(counts), cause.repeat(counts)
                 cut["track"] = track
                 found.append(cut)
         cuts = np.concatenate([np.empty(0, SEGMENT), *found])

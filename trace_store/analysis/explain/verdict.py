@@ -49,7 +49,7 @@ def headline(scene: Scene, bound: Bound, split: list[Share]) -> str:
     whole = format_duration(wall)
     if work < 0.95 * wall:
         left_out = " and ".join(share.label.lower() for share in split if share.cause in ("setup", "unrecorded"))
-        whole = f"the {format_duration(work)} left without {left_out.replace('not recorded', 'pauses')}"
+        whole = f"{format_duration(work)}, not counting {left_out.replace('not recorded', 'pauses')}"
     return (
         f"Bound by {main.label.lower()}: {format_duration(main.time_ns)}, or {percent(main.time_ns, work)} of {whole}."
     )

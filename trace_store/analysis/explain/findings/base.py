@@ -32,15 +32,8 @@ class Study:
     def first_start_ns(self) -> int:
         return int(self.scene.start.min(initial=self.scene.end_ns))
 
-    @cached_property
-    def first_enqueue_ns(self) -> int:
-        threads = self.scene.threads.values()
-        return min((int(thread.enqueued[0]) for thread in threads if len(thread.enqueued)), default=self.scene.end_ns)
-
-    def time_of_calls(self, role: Role) -> int:
-        """On the critical path."""
-        names = {self.data.names[name] for name in np.flatnonzero(self.scene.roles == role).tolist()}
-        return sum(time for (_, name), time in self.trail.tally.items() if name in names)
+    def names_of(self, role: Role) -> set[str]:
+        return {self.data.names[name] for name in np.flatnonzero(self.scene.roles == role).tolist()}
 
     def main_name(self, commands: Array) -> str:
         """The one that occurs most."""

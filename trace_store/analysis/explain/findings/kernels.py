@@ -112,8 +112,8 @@ def _memory_bound(study: Study, own: Ints, time: int, readings: dict[str, float]
     return Finding(
         code="memory-bound",
         title=f"{name} is bound by memory",
-        evidence=f"During {name} ({format_duration(time)}) the EUs are {stalled:.0f}% stalled and {active:.0f}% active, "
-        f"while memory is read at {format_bandwidth(read)} and written at {format_bandwidth(written)}: "
+        evidence=f"During {name} ({format_duration(time)}) the EUs are {stalled:.0f}% stalled and {active:.0f}% "
+        f"active, while memory is read at {format_bandwidth(read)} and written at {format_bandwidth(written)}: "
         f"{format_value(each, 'B')} for each launch.{study.where(example.row)}",
         next_step="Move fewer bytes: fuse passes over the same data, keep what is reused in local memory, use smaller "
         "types, and let neighbouring work-items touch neighbouring addresses.",

@@ -74,7 +74,8 @@ def tiny_kernels(study: Study) -> Iterator[Finding]:
     tiny = np.flatnonzero(scene.usually_under(_TINY_NS) & ~study.blamed)
     if len(tiny) < _FEWEST_TINY:
         return
-    calls = study.time_of_calls(Role.LAUNCH) * len(tiny) // int(np.count_nonzero(scene.cause != Cause.TRANSFERS))
+    calls = sum(trail.tally[Cause.LAUNCHES, name] for name in study.names_of(Role.LAUNCH))
+    calls = calls * len(tiny) // int(np.count_nonzero(scene.cause != Cause.TRANSFERS))
     lags = trail.overhead[tiny] * (study.graph.lag_cause[tiny] == Cause.LAUNCHES)
     saving = calls + int(lags.sum() + trail.running[tiny][scene.cause[tiny] == Cause.LAUNCHES].sum())
     if study.is_worth(saving):
@@ -101,7 +102,7 @@ def host_code(study: Study) -> Iterator[Finding]:
     if scene.start_ns > study.data.start_ns:
         start, end = scene.start_ns, scene.end_ns
     tally = trail.tally - trail.host_tally(scene.start_ns, start) - trail.host_tally(end, scene.end_ns)
-    pacing = {study.data.names[name] for name in np.flatnonzero(scene.roles == Role.PRESENT).tolist()}
+    pacing = study.names_of(Role.PRESENT)
     parts = [(name, time) for (cause, name), time in tally.most_common() if cause == Cause.HOST and name not in pacing]
     total = sum(time for _, time in parts)
     saving = total - study.blamed_host_ns

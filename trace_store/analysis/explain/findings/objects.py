@@ -30,6 +30,7 @@ class _Kind(NamedTuple):
     frees: tuple[str, ...] = ()
 
 
+_CONTEXT = _Kind("queues-in-loop", "context", ("clCreateContext",), "devices", "context", "Context")
 _KINDS = [
     _Kind(
         "buffers-in-loop",
@@ -40,17 +41,24 @@ _KINDS = [
         "MemObject",
     ),
     _Kind("buffers-in-loop", "shared allocation", ("clSVMAlloc",), "size", "pointer", frees=("clSVMFree",)),
-    _Kind("buffers-in-loop", "allocation", ("cudaMalloc", "hipMalloc", "cuMemAlloc"), "", frees=("cudaFree", "hipFree", "cuMemFree")),
+    _Kind(
+        "buffers-in-loop",
+        "allocation",
+        ("cudaMalloc", "hipMalloc", "cuMemAlloc"),
+        "",
+        frees=("cudaFree", "hipFree", "cuMemFree"),
+    ),
     _Kind("kernels-in-loop", "kernel", ("clCreateKernel", "clCloneKernel"), "name", "kernel", "Kernel"),
     _Kind("queues-in-loop", "queue", ("clCreateCommandQueue",), "device", "queue", "CommandQueue"),
-    _Kind("queues-in-loop", "context", ("clCreateContext",), "devices", "context", "Context"),
+    _CONTEXT,
     _Kind("", "program", ("clCreateProgramWith", "clLinkProgram"), "", "program", "Program"),
-]  # fmt: skip
+]
 
 
 def _succeeded(study: Study, *prefixes: str) -> Ints:
     rows = study.scene.calls(*prefixes)
-    return rows[study.data.details.errors(study.data.detail[rows]) == 0]
+    succeeded: Ints = rows[study.data.details.errors(study.data.detail[rows]) == 0]
+    return succeeded
 
 
 def _field(study: Study, rows: Ints, name: str) -> Ints:
@@ -105,7 +113,7 @@ def created_in_loop(study: Study) -> Iterator[Finding]:
     scene, data = study.scene, study.data
     for kind in (kind for kind in _KINDS if kind.code):
         made = _succeeded(study, *kind.creates)
-        made = made[data.start[made] > study.first_enqueue_ns]
+        made = made[data.start[made] > scene.first_enqueue_ns]
         if len(made) < _FEWEST_IN_LOOP:
             continue
         _, alike, counts = np.unique(_field(study, made, kind.alike), return_inverse=True, return_counts=True)
@@ -155,7 +163,7 @@ def leaks(study: Study) -> Iterator[Finding]:
     scene, data = study.scene, study.data
     if scene.end_ns < data.end_ns or "Exit status" not in data.manifest.info or DELAY in data.manifest.info:
         return
-    cleaned_up = len(scene.calls("clCreateContext")) and not len(_unreleased(study, _KINDS[-2]))
+    cleaned_up = len(scene.calls("clCreateContext")) and not len(_unreleased(study, _CONTEXT))
     for kind in (kind for kind in _KINDS if kind.handle):
         left = _unreleased(study, kind)
         if len(left) < _FEWEST_LEAKED:
@@ -166,10 +174,11 @@ def leaks(study: Study) -> Iterator[Finding]:
         if piles_up or cleaned_up:
             total = int(_field(study, left, "size").sum()) if kind.alike == "size" else 0
             name = data.names[int(np.bincount(data.name[left]).argmax())]
+            holding = f", holding {format_bytes(total)}," * (total > 0)
             yield Finding(
                 code="leaks",
                 title=f"{kind.noun.capitalize()}s are never released",
-                evidence=f"{counted(len(left), kind.noun)} from {name}{f', holding {format_bytes(total)},' * (total > 0)} "
+                evidence=f"{counted(len(left), kind.noun)} from {name}{holding} "
                 f"were still alive when the program ended.{' Their number grew as it ran.' * piles_up}",
                 next_step=f"Call {kind.frees[0] if kind.frees else f'clRelease{kind.suffix}'} on each when it is no "
                 "longer needed. The commands that use it may still be in their queue.",
@@ -194,7 +203,8 @@ def _unreleased(study: Study, kind: _Kind) -> Ints:
     is_made: Array = order < len(made)
     first = np.flatnonzero(is_made | np.append(True, np.diff(handle[order]) != 0))
     references = np.add.reduceat(np.where(order < len(rows) - len(released), 1, -1), first)
-    return np.sort(rows[order[first[is_made[first] & (references > 0)]]])
+    left: Ints = np.sort(rows[order[first[is_made[first] & (references > 0)]]])
+    return left
 
 
 def failures(study: Study) -> Iterator[Finding]:

@@ -1,0 +1,100 @@
+"""gpulane explain"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from gpulane import quantities
+from gpulane.messages import say
+from trace_store.errors import GpulaneError
+
+if TYPE_CHECKING:
+    from trace_store.data import TraceData
+
+
+def explain(
+    file: Annotated[Path, Argument(metavar="FILE", help="A trace in any format that gpulane reads.")],
+    json: Annotated[bool, Option("--json", help="Print one JSON object, with times in nanoseconds.")] = False,
+    html: Annotated[Path | None, Option(metavar="OUT", help="Write one self-contained page.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
+    start: Annotated[
+        int | None, Option("--from", parser=quantities.duration, metavar="TIME", help="Begin this long into the trace.")
+    ] = None,
+    end: Annotated[
+        int | None, Option("--to", parser=quantities.duration, metavar="TIME", help="End this long into the trace.")
+    ] = None,
+    frame: Annotated[int | None, Option(metavar="N", help="Explain only this frame.")] = None,
+    frame_delimiter: Annotated[
+        str | None, Option(metavar="NAME", help="End a frame at each call, task or kernel of this name.")
+    ] = None,
+    what_if: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=FACTOR",
+            help="Predict the time if this kernel or transfer, or all `kernels` or `transfers`, were FACTOR times as "
+            "fast. Repeatable.",
+        ),
+    ] = None,
+) -> None:
+    """Say what bounds the program, what could be better, and what a fix would gain."""
+    from collectors.loading import load
+    from gpulane import explanation_report
+    from trace_store.analysis import explain as analysis
+    from trace_store.output import check_output
+
+    if json and html:
+        raise GpulaneError("choose either --json or --html")
+    if frame is not None and (start, end) != (None, None):
+        raise GpulaneError("choose either --frame, or --from and --to")
+    speedups = dict(map(_speedup, what_if or ()))
+    if html:
+        check_output(html, force)
+    data = load(file)
+    span = _range(data, start, end) if frame is None else _frame(data, frame, frame_delimiter)
+    prediction = analysis.what_if(data, speedups, *span) if speedups else None
+    explanation = analysis.explain(data, *span, frame_delimiter, with_path=False).explanation
+    if json:
+        explanation_report.print_json(explanation, prediction, sys.stdout)
+    elif html:
+        from gpulane.html.explanation import write_explanation
+
+        write_explanation(explanation, html, force, data.start_ns)
+        say(f"wrote {html}")
+        if prediction:
+            explanation_report.print_prediction(prediction, sys.stdout)
+    else:
+        explanation_report.print_text(explanation, prediction, data.start_ns, sys.stdout)
+
+
+def _speedup(text: str) -> tuple[str, float]:
+    name, _, factor = text.rpartition("=")
+    try:
+        if name.strip():
+            return name.strip(), float(factor.strip().removesuffix("x"))
+    except ValueError:
+        pass
+    raise GpulaneError(f"--what-if takes a name and how many times as fast it is, like blur=2, and not {text!r}")
+
+
+def _range(data: "TraceData", start: int | None, end: int | None) -> tuple[int, int]:
+    from trace_store.units import format_duration
+
+    if end is not None and end <= (start or 0):
+        raise GpulaneError("--to must be later than --from, which is 0 by default")
+    if start and start >= (length := data.end_ns - data.start_ns):
+        raise GpulaneError(f"--from is past the end of the trace, which lasts {format_duration(length)}")
+    return data.start_ns + (start or 0), data.end_ns if end is None else data.start_ns + end
+
+
+def _frame(data: "TraceData", index: int, delimiter: str | None) -> tuple[int, int]:
+    from trace_store.analysis.frames import frames_of
+
+    if (frames := next(iter(frames_of(data, delimiter)), None)) is None:
+        raise GpulaneError(
+            "the trace has no frames; name the call, task or kernel that ends one with --frame-delimiter"
+        )
+    if index not in (known := frames.index.tolist()):
+        raise GpulaneError(f"there is no frame {index}; they run from {min(known)} to {max(known)}")
+    return int(frames.cpu_start[known.index(index)]), int(frames.cpu_end[known.index(index)])

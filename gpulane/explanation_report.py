@@ -1,0 +1,112 @@
+"""An explanation as text and as JSON."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+from typing import TextIO
+
+import msgspec
+
+from gpulane.text_tables import aligned, elided, printable, side_by_side
+from trace_store.analysis.explain.model import DeviceIdle, Example, Explanation, Finding, Prediction, Rank, Share
+from trace_store.analysis.explain.verdict import percent
+from trace_store.units import counted, format_duration
+
+_BAR_CELLS, _PARTS_SHOWN, _PART_WIDTH = 20, 2, 28
+_MOST_DEVICES = 8
+
+
+def print_json(explanation: Explanation, prediction: Prediction | None, file: TextIO) -> None:
+    """Every key is always there, but for `what_if`."""
+    document = msgspec.structs.asdict(explanation) | ({"what_if": prediction} if prediction else {})
+    print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)
+
+
+def print_text(explanation: Explanation, prediction: Prediction | None, origin_ns: int, file: TextIO) -> None:
+    """Examples are timed from `origin_ns`, as --from and --to take them."""
+    wall = explanation.end_ns - explanation.start_ns
+    lines = [*_wrapped(explanation.headline, ""), "", f"Critical path, {format_duration(wall)}"]
+    lines += _split_lines([share for share in explanation.split if share.time_ns])
+    if prediction:
+        lines += ["", "What if", *_wrapped(_prediction_text(prediction), "  ")]
+    lines += ["", "Findings" if explanation.findings else "No findings."]
+    for number, finding in enumerate(explanation.findings, 1):
+        lines += [""] * (number > 1) + [*_finding_lines(number, finding, wall, origin_ns)]
+    if explanation.ranks:
+        lines += ["", "Ranks", *_rank_lines(explanation.ranks)]
+    if idle := sorted((device for device in explanation.devices if device.idle_ns), key=lambda d: -d.busy_ns):
+        lines += ["", "Idle devices"]
+        lines += [line for device in idle[:_MOST_DEVICES] for line in _wrapped(_idle_text(device, wall), "  ", "    ")]
+        lines += [f"  … and {len(idle) - _MOST_DEVICES:,} more"] * (len(idle) > _MOST_DEVICES)
+    if explanation.caveats:
+        lines += ["", "Limits", *(line for caveat in explanation.caveats for line in _wrapped(caveat, "  ", "    "))]
+    print("\n".join(lines), file=file)
+
+
+def print_prediction(prediction: Prediction, file: TextIO) -> None:
+    print("\n".join(_wrapped(_prediction_text(prediction), "")), file=file)
+
+
+def _prediction_text(prediction: Prediction) -> str:
+    changes = " and ".join(f"{name} {factor:g} times as fast" for name, factor in prediction.speedups.items())
+    change = f"{format_duration(abs(prediction.saving_ns))} {'less' if prediction.saving_ns >= 0 else 'more'}"
+    return (
+        f"With {changes} ({counted(prediction.commands, 'command')}), {format_duration(prediction.wall_ns)} would become "
+        f"{format_duration(prediction.predicted_ns)}: {change} ({percent(abs(prediction.saving_ns), prediction.wall_ns)}"
+        f"), bound by {prediction.bound_by}."
+    )
+
+
+def _wrapped(text: str, first: str, rest: str | None = None) -> list[str]:
+    width = min(max(shutil.get_terminal_size((120, 0)).columns, 60), 120)
+    wrapper = textwrap.TextWrapper(width, first, rest or first, break_long_words=False, break_on_hyphens=False)
+    return wrapper.wrap(printable(text))
+
+
+def _split_lines(split: list[Share]) -> Iterator[str]:
+    def parts(share: Share) -> str:
+        shown = [
+            part for part in share.parts[:_PARTS_SHOWN] if 10 * part.time_ns > share.time_ns and share.share > 0.02
+        ]
+        return ", ".join(f"{elided(printable(p.name), _PART_WIDTH)} {format_duration(p.time_ns)}" for p in shown)
+
+    if split:
+        yield from side_by_side(
+            [
+                aligned([share.label for share in split], is_text=True),
+                aligned([format_duration(share.time_ns) for share in split]),
+                aligned([f"{share.share:.0%}" for share in split]),
+                aligned(["█" * round(_BAR_CELLS * share.share) for share in split], is_text=True),
+                [*map(parts, split)],
+            ]
+        )
+
+
+def _finding_lines(number: int, finding: Finding, wall_ns: int, origin_ns: int) -> Iterator[str]:
+    saving = f": could save {format_duration(finding.saving_ns)} ({percent(finding.saving_ns, wall_ns)})"
+    yield from _wrapped(finding.title + saving * (200 * finding.saving_ns > wall_ns), f"{number:3}. ", " " * 5)
+    for text in (finding.evidence, f"Next: {finding.next_step}", f"Example: {_place(finding.example, origin_ns)}"):
+        yield from _wrapped(text, " " * 5)
+
+
+def _place(example: Example, origin_ns: int) -> str:
+    start, end = ((time - origin_ns) / 1e6 for time in (example.start_ns, example.end_ns))
+    return f"from {start:.3f} ms to {end:.3f} ms"
+
+
+def _rank_lines(ranks: list[Rank]) -> Iterator[str]:
+    mean = sum(rank.work_ns for rank in ranks) / len(ranks)
+    columns = [
+        aligned(["Rank", *(printable(rank.rank) for rank in ranks)]),
+        aligned(["Host", *(printable(rank.host) for rank in ranks)], is_text=True),
+        aligned(["Bound by", *(rank.bound_by for rank in ranks)], is_text=True),
+        aligned(["Device busy", *(format_duration(rank.work_ns) for rank in ranks)]),
+        aligned(["Of the mean", *(percent(rank.work_ns, mean) for rank in ranks)]),
+    ]
+    return side_by_side(columns if any(rank.host for rank in ranks) else [columns[0], *columns[2:]])
+
+
+def _idle_text(device: DeviceIdle, wall_ns: int) -> str:
+    shown = [cause for cause in device.causes if 100 * cause.time_ns >= device.idle_ns]
+    causes = (f"{c.label.lower()} {format_duration(c.time_ns)} in {counted(c.gaps, 'gap')}" for c in shown)
+    return f"{device.name}, idle {percent(device.idle_ns, wall_ns)} of the time: {', '.join(causes)}."

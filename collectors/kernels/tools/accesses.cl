@@ -1,0 +1,235 @@
+// Counts every access, checks it against its object's bounds, and records the accesses of some work-groups.
+// accesses.py defines the capitals that the rewriter does not, and has the same layout as numpy types.
+
+GPULANE_STATE(
+    ulong visits[GPULANE_SITES + 1];
+    ulong base[GPULANE_OBJECTS + 1];
+    ulong size[GPULANE_OBJECTS + 1];
+    uint assured;  // this many visits to each site are recorded,
+    uint limit;    // and more while fewer events than this have been taken
+    uint followed;
+    uint lost;
+    uint step;
+    uint local_epoch;
+    uint global_epoch;
+    ushort last_block[GPULANE_FUNCTIONS + 1];
+)
+
+typedef struct {
+    long offset;
+    uint group, step, local_epoch, global_epoch;
+    ushort item;
+    short object;
+    ushort site, bytes;
+    ulong kind;
+} gpulane_event;
+
+typedef struct {
+    uint count[2];
+    long object, offset, size;
+    ulong item[3];
+} gpulane_overrun;
+
+typedef struct {
+    uchar guard[GPULANE_GUARD];  // takes the kernel's own overrun, if scratch lies just behind its buffer
+    uint capacity, assured_room, chosen_limit, other_limit;
+    uint first_group, last_group, spread_items, other_items, phase, padding;
+    ulong sizes[GPULANE_OBJECTS + 1];
+    ulong muted[GPULANE_SITES + 1];
+    uint apart[32];
+    uint taken, local_size[3], lost[2];
+    uint apart_too[32];
+    gpulane_overrun overruns[GPULANE_SITES + 1];
+    uint counts[GPULANE_ROWS][GPULANE_SITES + 1][2];
+    uchar cut_short[GPULANE_FIRST_GROUPS];
+    gpulane_event events[1];
+} gpulane_book;
+
+#define GPULANE_BOOK ((__global gpulane_book *)c->scratch)
+#define GPULANE_HELPER static inline __attribute__((always_inline))
+#define GPULANE_UNBOUNDED ((ulong)1 << 62)
+
+__constant short gpulane_site_objects[GPULANE_SITES + 1] = {GPULANE_SITE_OBJECTS};
+__constant uchar gpulane_object_spaces[GPULANE_OBJECTS + 1] = {GPULANE_OBJECT_SPACES};
+__constant ushort gpulane_block_functions[GPULANE_BLOCKS + 1] = {GPULANE_BLOCK_FUNCTIONS};
+__constant ushort gpulane_first_blocks[GPULANE_FUNCTIONS + 1] = {GPULANE_FIRST_BLOCKS};
+
+// Not every device has 64-bit atomics. Says whether the sum was 0 before.
+GPULANE_HELPER bool gpulane_add_wide(volatile __global uint *sum, ulong amount)
+{
+    uint before = atomic_add(sum, (uint)amount);
+    uint carry = (uint)(amount >> 32) + (before + (uint)amount < before);
+    if (carry)
+        atomic_add(sum + 1, carry);
+    return before == 0;
+}
+
+void gpulane_entry(gpulane_context *c)
+{
+    __global gpulane_book *book = GPULANE_BOOK;
+    if (!book->capacity)
+        return;
+    uint group = gpulane_group_id(), size = gpulane_local_size(), row = get_num_groups(0);
+    uint groups = row * get_num_groups(1) * get_num_groups(2);
+    bool chosen = group >= book->first_group && group <= book->last_group;
+    if (book->spread_items) {
+        // Clusters of a group, the next one and the one below, since neighbours are the likeliest to share memory.
+        uint wanted = min(max(book->spread_items / size, 4u), groups);
+        uint period = wanted == groups ? 1 : (groups / ((wanted - 1) / 3) + 1) | 1;
+        uint place = (group + book->phase) % period;
+        chosen = place < 2 || place == row % period || group == groups - 1;
+        if (chosen)
+            c->state.assured = max(book->assured_room / GPULANE_RECORDED_SITES / wanted / size, 1u);
+    }
+    if (chosen)
+        c->state.limit = book->chosen_limit;
+    else if (group < GPULANE_FIRST_GROUPS && group < book->other_items / size)
+        c->state.limit = book->other_limit;
+    c->state.followed = chosen;
+    if (!group && !gpulane_local_id())
+        for (int axis = 0; axis < 3; axis++)
+            book->local_size[axis] = get_local_size(axis);
+}
+
+void gpulane_exit(gpulane_context *c)
+{
+    uint row = (gpulane_group_id() + GPULANE_ROW_PER_ITEM * gpulane_local_id()) % GPULANE_ROWS;
+#pragma unroll
+    for (int site = 0; site < GPULANE_SITES; site++)
+        if (c->state.visits[site])
+            gpulane_add_wide(GPULANE_BOOK->counts[row][site], c->state.visits[site]);
+    if (c->state.lost)
+        gpulane_add_wide(GPULANE_BOOK->lost, c->state.lost);
+}
+
+// It takes values, so that the state stays in registers where this is not inlined.
+static __attribute__((noinline)) bool gpulane_append(
+    __global gpulane_book *book, uint limit, uint group, uint item, uint4 when, int4 what, long offset)
+{
+    if (what.s0 == 0 && book->muted[what.s1])
+        return true;
+    uint slot = *(volatile __global uint *)&book->taken;
+    if (slot < min(limit, book->capacity) && (slot = atomic_inc(&book->taken)) < book->capacity) {
+        __global gpulane_event *event = (__global gpulane_event *)book->events + slot;
+        event->offset = offset, event->group = group, event->item = item;
+        event->step = when.s0, event->local_epoch = when.s1, event->global_epoch = when.s2;
+        event->kind = what.s0, event->site = what.s1, event->object = what.s2, event->bytes = what.s3;
+        return true;
+    }
+    if (group < GPULANE_FIRST_GROUPS)
+        book->cut_short[group] = 1;
+    return false;
+}
+
+GPULANE_HELPER void gpulane_record(gpulane_context *c, bool assured, int4 what, long offset)
+{
+    uint4 when = (uint4)(c->state.step, c->state.local_epoch, c->state.global_epoch, 0);
+    uint limit = assured ? UINT_MAX : c->state.limit;
+    if (!limit || !gpulane_append(GPULANE_BOOK, limit, gpulane_group_id(), gpulane_local_id(), when, what, offset)) {
+        c->state.limit = 0;
+        c->state.lost += GPULANE_WHOLE_TRACE && c->state.followed;
+    }
+}
+
+static __attribute__((noinline)) void gpulane_note_overrun(
+    __global gpulane_overrun *overrun, int object, long offset, long size, ulong x, ulong y, ulong z)
+{
+    if (gpulane_add_wide(overrun->count, 1)) {
+        overrun->object = object, overrun->offset = offset, overrun->size = size;
+        overrun->item[0] = x, overrun->item[1] = y, overrun->item[2] = z;
+    }
+}
+
+#define GPULANE_OVERRUN(object, offset, size) \
+    gpulane_note_overrun(GPULANE_BOOK->overruns + site, object, offset, size, \
+                         get_global_id(0), get_global_id(1), get_global_id(2))
+
+void gpulane_object(gpulane_context *c, uint object, ulong address, ulong bytes, uint space)
+{
+    ulong size = bytes ? bytes : GPULANE_BOOK->sizes[object];
+    c->state.size[object] = size;
+    c->state.base[object] = size == GPULANE_UNBOUNDED ? 0 : address;
+}
+
+GPULANE_HELPER void gpulane_visit(gpulane_context *c, uint site, ulong address, uint bytes, uint space)
+{
+    int object = gpulane_site_objects[site];
+    bool assured = space != GPULANE_PRIVATE && c->state.visits[site]++ < c->state.assured;
+    bool recorded = space != GPULANE_PRIVATE && (assured || c->state.limit || (GPULANE_WHOLE_TRACE && c->state.followed));
+    // A pointer of unknown origin may also point at a private scalar or a string literal, which are not objects.
+    bool checked = GPULANE_CHECK_BOUNDS && (object >= 0 || space == GPULANE_GLOBAL || space == GPULANE_LOCAL);
+    if (!recorded && !checked)
+        return;
+    long offset = address, size = 0;
+    if (object >= 0) {
+        offset = address - c->state.base[object], size = c->state.size[object];
+    } else {
+        ulong nearest = ULONG_MAX;
+#pragma unroll
+        for (int other = 0; other < GPULANE_OBJECTS; other++) {
+            if (gpulane_object_spaces[other] != space)
+                continue;
+            long into = address - c->state.base[other], length = c->state.size[other];
+            ulong distance = into < 0 ? -into : into + bytes > length ? into + bytes - length : 0;
+            if (distance < nearest)
+                nearest = distance, object = other, offset = into, size = length;
+        }
+    }
+    if (checked && object >= 0 && (offset < 0 || offset + bytes > size))
+        GPULANE_OVERRUN(object, offset, size);
+    if (recorded)
+        gpulane_record(c, assured, (int4)(0, (int)site, object, (int)min(bytes, 0xffffu)), offset);
+}
+
+void gpulane_access(gpulane_context *c, uint site, ulong address, uint bytes, uint access, uint space)
+{
+    gpulane_visit(c, site, address, bytes, space);
+}
+
+// The work-items share out the elements, as drivers have them do.
+void gpulane_copy(gpulane_context *c, uint site, ulong address, uint bytes, ulong count, ulong stride,
+                  uint access, uint space)
+{
+    for (ulong element = gpulane_local_id(); element < count; element += gpulane_local_size())
+        gpulane_visit(c, site, address + element * stride * bytes, bytes, space);
+}
+
+// An image's entry in `sizes` packs its width, height and depth. Offsets are in texels here, and bytes on the host.
+void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint access)
+{
+    int object = gpulane_site_objects[site];
+    bool assured = c->state.visits[site]++ < c->state.assured;
+    bool recorded = assured || c->state.limit || (GPULANE_WHOLE_TRACE && c->state.followed);
+    bool checked = GPULANE_CHECK_BOUNDS && access == GPULANE_WRITE && object >= 0;
+    if (!recorded && !checked)
+        return;
+    long packed = object < 0 ? 0 : GPULANE_BOOK->sizes[object];
+    long width = packed & 0xfffffff, height = packed >> 28 & 0x1ffff, depth = packed >> 45;
+    long x = texel.x, y = height > 1 || depth > 1 ? texel.y : 0, z = depth > 1 ? texel.z : 0;
+    if (checked && packed && (x < 0 || x >= width || y < 0 || y >= height || z < 0 || z >= depth))
+        GPULANE_OVERRUN(object, (long)texel.y << 32 | (uint)texel.x, packed);
+    else if (recorded) {
+        x = max(min(x, width - 1), 0L), y = max(min(y, height - 1), 0L), z = max(min(z, depth - 1), 0L);
+        gpulane_record(c, assured, (int4)(0, (int)site, packed ? object : -1, (int)bytes), (z * height + y) * width + x);
+    }
+}
+
+void gpulane_barrier(gpulane_context *c, uint barrier, uint flags)
+{
+    if (GPULANE_WHOLE_TRACE)
+        gpulane_record(c, false, (int4)(2, (int)barrier, -1, 0), 0);
+    c->state.local_epoch += (flags & CLK_LOCAL_MEM_FENCE) != 0;
+    c->state.global_epoch += (flags & ~CLK_LOCAL_MEM_FENCE) != 0;
+}
+
+// Only a loop leads back to an earlier block of the same function.
+void gpulane_block(gpulane_context *c, uint block)
+{
+    if (GPULANE_COUNT_STEPS) {
+        uint function = gpulane_block_functions[block];
+        c->state.step += block != gpulane_first_blocks[function] && block <= c->state.last_block[function];
+        c->state.last_block[function] = block;
+    }
+    if (GPULANE_WHOLE_TRACE)
+        gpulane_record(c, false, (int4)(1, (int)block, -1, 0), 0);
+}

@@ -1,0 +1,136 @@
+"""Hit rates per line, from a model of the caches that is fed a sample of the accesses."""
+
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from collectors.kernels.base import Kernel, Launch, Tool
+from collectors.kernels.tools.accesses import FIRST_GROUPS, SAMPLING, AccessInspection, Observed, Sampling, Share
+from collectors.kernels.tools.cache_shapes import SHAPE, Wishes
+from collectors.kernels.tools.models.caches import Machine, simulate
+from collectors.kernels.tools.settings import Settings
+from collectors.profile import Profile
+from trace_store.kernel_reports import KernelReport, Line, Measure
+from trace_store.model import Array
+from trace_store.units import format_bytes
+
+
+class LaunchTotals(NamedTuple):
+    """Loads and stores are exact, and atomics count as stores. The tuples are modelled, and go by level."""
+
+    loads: int = 0
+    stores: int = 0
+    load_bytes: int = 0
+    store_bytes: int = 0
+    lookups: tuple[int, ...] = ()
+    hits: tuple[int, ...] = ()
+    misses: tuple[int, ...] = ()
+    load_misses: tuple[int, ...] = ()
+    store_misses: tuple[int, ...] = ()
+
+
+class Cache(Tool):
+    summary = "Hit rates per line, from a cache model"
+    settings: ClassVar = SHAPE | SAMPLING
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        settings = Settings(profile)
+        self._sampling, self._wishes = Sampling.of(settings), Wishes(settings)
+
+    def inspect(self, kernel: Kernel) -> "CacheInspection":
+        return CacheInspection(kernel, self._sampling, *self._wishes.machine_for(kernel))
+
+
+class CacheInspection(AccessInspection):
+    switches = frozenset({"COUNT_STEPS"})
+    spaces = ("global", "constant")
+
+    def __init__(self, kernel: Kernel, sampling: Sampling, machine: Machine, origin: str) -> None:
+        super().__init__(kernel, sampling)
+        self.machine, self._origin = machine, origin
+        self.last = LaunchTotals()
+        # Look-ups and hits, by level and site: for each access in the latest sample, and in all.
+        self._rates, self._sums = np.zeros((2, 2, len(machine.levels), len(self.sites)))
+        self._loads = np.array([site.access == "read" for site in self.sites], bool)
+        self._bytes = np.array([site.bytes for site in self.sites], np.int64)
+
+    def share(self, capacity: int, launch: Launch) -> Share:
+        """A cache needs all that neighbouring groups do, so the sample is the start of the launch."""
+        room = capacity // 2
+        items = int(room / (self.events_per_item or self.recordable))
+        return Share(capacity, 0, capacity, room, first_group=0, last_group=0, other_items=min(items, 1 << 31))
+
+    def analyse(self, observed: Observed) -> None:
+        events, counts = observed.events, observed.counts
+        events = events.compress(self.in_spaces(events, "global", "constant", "image"))
+        if len(events) and not self.sampling.groups:
+            group = np.minimum(events["group"], FIRST_GROUPS - 1)
+            events = events.compress((group == 0) | ~observed.cut_short[group])
+        if len(events):
+            recorded = self.note_recorded(events)
+            found = np.array(simulate(self.merged(events, observed.launch), self.machine, len(self.sites)))
+            np.divide(found, recorded, out=self._rates, where=recorded > 0)
+        scaled = self._rates * counts
+        self._sums += scaled
+        (lookups, hits), loads = scaled, self._loads
+
+        def by_level(values: Array) -> tuple[int, ...]:
+            return tuple(round(total) for total in values.sum(axis=1).tolist())
+
+        moved, misses = counts * self._bytes, lookups - hits
+        self.last = LaunchTotals(
+            int(counts[loads].sum()),
+            int(counts[~loads].sum()),
+            int(moved[loads].sum()),
+            int(moved[~loads].sum()),
+            *map(by_level, [lookups, hits, misses, misses * loads, misses * ~loads]),
+        )
+
+    def report(self) -> KernelReport:
+        report = self.new_report()
+        names = [f"L{number + 1}" for number in range(len(self.machine.levels))]
+        report.measures = [
+            *(Measure(key=f"{name.lower()}_misses", title=f"{name} misses", basis="modelled") for name in names),
+            *(
+                Measure(
+                    key=f"{name.lower()}_hit_rate",
+                    title=f"{name} hits",
+                    unit="%",
+                    basis="modelled",
+                    meaning="Of the look-ups that reach this level. What a sub-group asks of one line at once is one.",
+                )
+                for name in names
+            ),
+            Measure(key="count", title="Accesses", meaning="Of global and constant memory and images"),
+        ]
+        for place, sites in self.sites_by_line().items():
+            note = "" if self.recorded[sites].any() else "not in the sample"
+            report.lines.append(Line(place=place, values=self._values(sites), note=note))
+        report.totals = self._values(list(range(len(self.sites))))
+        levels = "; ".join(
+            f"{name} of {format_bytes(level.size)}, {level.ways} ways, " + ("shared" if level.shared else "per unit")
+            for name, level in zip(names, self.machine.levels, strict=True)
+        )
+        width = self.machine.width
+        report.notes += [
+            f"Modelled with lines of {self.machine.levels[0].line} B: {levels} ({self._origin}).",
+            "The caches start each launch empty and do not prefetch. "
+            + (f"Sub-groups of {width} run in step." if width > 1 else "Work-items run one after another."),
+            self.coverage("The model was fed", int(self.counts.sum())),
+        ]
+        if self.recorded.sum() < self.counts.sum():
+            report.notes.append("Misses are scaled up from that sample, which shows no reuse by distant work-groups.")
+        if any(site.space == "image" for site in self.sites):
+            report.notes.append("Images are taken to lie row after row, and a read to touch one texel.")
+        return report
+
+    def _values(self, sites: list[int]) -> dict[str, int | float]:
+        values: dict[str, int | float] = {"count": int(self.counts[sites].sum())}
+        for number, (lookups, hits) in enumerate(self._sums[:, :, sites].sum(axis=2).T.tolist(), 1):
+            if self.recorded[sites].any():
+                values[f"l{number}_misses"] = round(lookups - hits)
+            if lookups:
+                values[f"l{number}_hit_rate"] = round(100 * hits / lookups, 2)
+        return values

@@ -1,0 +1,95 @@
+"""Finds a clock that kernels can read. Some compilers die of a builtin they lack, so each is tried in a subprocess."""
+
+import time
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from collectors.kernels.base import CannotInspect, DeviceName, Kernel
+from collectors.kernels.device import DeviceProcess
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_PAUSE_S = 0.05
+_READINGS = 8
+
+
+class Clock(NamedTuple):
+    name: str
+    reading: str  # statements that set `ulong time`, and `uint unit` if it is known
+    has_units: bool = False
+    tick_ns: float = 0  # 0 until it is measured
+
+    @property
+    def source(self) -> str:
+        return (
+            "static inline __attribute__((always_inline)) ulong2 gpulane_now(void)\n"
+            f"{{ ulong time; uint unit = 0; {self.reading} return (ulong2)(time, (ulong)unit); }}\n"
+        )
+
+
+_NVIDIA = Clock(
+    "PTX %globaltimer",
+    'asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) :: "memory");'
+    'asm volatile("mov.u32 %0, %%smid;" : "=r"(unit));',
+    has_units=True,
+    tick_ns=1,
+)
+# Linux keeps the processor's number in the low 12 bits of TSC_AUX.
+_X86 = Clock(
+    "rdtscp",
+    'uint low, high; __asm__ volatile("rdtscp" : "=a"(low), "=d"(high), "=c"(unit) :: "memory");'
+    "time = (ulong)high << 32 | low; unit &= 0xfff;",
+    has_units=True,
+)
+_CYCLES = Clock("__builtin_readcyclecounter", "time = __builtin_readcyclecounter();")
+_STANDARD = Clock("cl_khr_kernel_clock", "time = clock_read_device();")
+_AMD = Clock("s_memrealtime", "time = __builtin_amdgcn_s_memrealtime();")
+
+
+def _candidates(device: DeviceName) -> list[Clock]:
+    """A GPU's cycle counters are no use: each compute unit has its own."""
+    if device.is_cpu:
+        return [_X86, _STANDARD, _CYCLES]
+    return [_NVIDIA] if "NVIDIA" in device.platform else [_STANDARD, _AMD]
+
+
+def find_clock(kernel: Kernel) -> Clock:
+    problems = []
+    with DeviceProcess(kernel, time_limit_s=20) as process:
+        for clock in _candidates(kernel.device):
+            try:
+                tick_ns = process.call(_measure_tick, clock)
+                return clock._replace(tick_ns=clock.tick_ns or tick_ns)
+            except CannotInspect as error:
+                problems.append(f"{clock.name}: {error}")
+    raise CannotInspect(f"kernels cannot read a clock on {kernel.device.name} ({'; '.join(problems)})")
+
+
+def _measure_tick(device: "cl.Device", clock: Clock) -> float:
+    import pyopencl as cl
+
+    context = cl.Context([device])
+    queue, ticks = cl.CommandQueue(context), np.zeros(1, np.int64)
+    buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, ticks.nbytes)
+    source = clock.source + "__kernel void now(__global ulong *out) { *out = gpulane_now().x; }"
+    try:
+        kernel = cl.Kernel(cl.Program(context, source).build(), "now")
+    except cl.Error:
+        raise CannotInspect("the compiler does not have it") from None
+
+    def reading() -> tuple[int, int, int]:
+        """How long it took, the host's time in the middle of that, and the device's."""
+        before = time.perf_counter_ns()
+        kernel(queue, (1,), (1,), buffer).wait()
+        after = time.perf_counter_ns()
+        cl.enqueue_copy(queue, ticks, buffer)
+        return after - before, (before + after) // 2, int(ticks[0])
+
+    first = min(reading() for _ in range(_READINGS))
+    time.sleep(_PAUSE_S)
+    last = min(reading() for _ in range(_READINGS))
+    if last[2] <= first[2]:
+        raise CannotInspect("it stands still")
+    return (last[1] - first[1]) / (last[2] - first[2])

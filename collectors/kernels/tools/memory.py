@@ -1,0 +1,194 @@
+"""Accesses and bytes per line, and what the addresses of a sub-group cost: strides, coalescing and bank conflicts."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from collectors.kernels.base import Inspection, Kernel, Launch, Tool
+from collectors.kernels.tools.accesses import SAMPLING, AccessInspection, Observed, Sampling, Share
+from collectors.kernels.tools.models.requests import BANK_BYTES, Costs, Requests
+from collectors.kernels.tools.settings import Settings
+from collectors.kernels.tools.shapes import sub_group_width
+from collectors.kernels.tools.shelf import KEEP, Shelf
+from collectors.profile import Profile
+from collectors.sources.base import Scene
+from trace_store.kernel_reports import Fault, KernelReport, Line, Measure
+from trace_store.kernel_results import EVENTS
+from trace_store.model import Array
+
+_SAMPLED_ITEMS = 1 << 13
+_MEASURES = [
+    Measure(key="bytes", title="Bytes", unit="B"),
+    Measure(key="count", title="Accesses"),
+    Measure(key="reads", title="Reads"),
+    Measure(key="writes", title="Writes"),
+    Measure(key="atomics", title="Atomics"),
+    Measure(key="global_bytes", title="Global", unit="B"),
+    Measure(key="local_bytes", title="Local", unit="B"),
+    Measure(key="constant_bytes", title="Constant", unit="B"),
+    Measure(key="generic_bytes", title="Generic", unit="B", meaning="Through pointers that may be global or local"),
+    Measure(key="image_bytes", title="Image", unit="B", meaning="Of the values that the kernel has, not of texels"),
+    Measure(
+        key="stride",
+        title="Stride",
+        basis="sampled",
+        meaning="Bytes from one work-item's address to the next one's: the commonest step of the line's widest access",
+    ),
+    Measure(
+        key="coalescing",
+        title="Coalescing",
+        unit="%",
+        basis="modelled",
+        meaning="The fewest sectors that could carry a sub-group's global accesses, over those that they touch",
+    ),
+    Measure(
+        key="bank_conflicts",
+        title="Bank passes",
+        unit="×",
+        basis="modelled",
+        meaning="Passes over the banks of local memory, over the fewest possible. 1 is free of conflicts.",
+    ),
+]
+
+
+class _Model(NamedTuple):
+    width: int  # 0 for the device's own
+    sector: int
+    banks: int
+
+
+class Memory(Tool):
+    summary = "Accesses and bytes per line, with strides, coalescing and bank conflicts"
+    settings: ClassVar = {
+        "width": "work-items in a sub-group (the kernel's SIMD width on a GPU, and else 32)",
+        "sector": "bytes that global memory moves at a time (32)",
+        "banks": "banks of local memory, of 4 bytes each (32)",
+        "addresses": "yes saves the traced accesses in the trace (no)",
+        **SAMPLING,
+        **KEEP,
+    }
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        settings = Settings(profile)
+        self._sampling, self._shelf = Sampling.of(settings), Shelf(folder, settings)
+        self._saves = settings.flag("addresses")
+        self._model = _Model(
+            settings.number("width", 0, 1, 1024),
+            settings.number("sector", 32, 4, 4096),
+            settings.number("banks", 32, 1, 1024),
+        )
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        model = self._model._replace(width=self._model.width or sub_group_width(kernel))
+        return _MemoryInspection(kernel, self._sampling, model, self._shelf if self._saves else None)
+
+    def save(self, scene: Scene) -> None:
+        self._shelf.attach_to(scene.writer)
+
+
+class _MemoryInspection(AccessInspection):
+    switches = frozenset({"COUNT_STEPS"})
+
+    def __init__(self, kernel: Kernel, sampling: Sampling, model: _Model, shelf: Shelf | None) -> None:
+        super().__init__(kernel, sampling)
+        self._model = model
+        self._section = shelf.section(kernel, self.found) if shelf else None
+        self._sectors, self._passes = np.zeros((2, len(Costs._fields), len(self.sites)), np.int64)
+        self._strides: dict[int, Counter[int]] = defaultdict(Counter)
+
+    def share(self, capacity: int, launch: Launch) -> Share:
+        room = capacity * 3 // 4  # the clusters of groups do not come out even
+        items = min(room // self.recordable, max(_SAMPLED_ITEMS, self.sampling.records >> 7))
+        return Share(capacity, assured_room=room, spread_items=max(items, 1))
+
+    def analyse(self, observed: Observed) -> None:
+        events = observed.events
+        if not len(events):
+            return
+        recorded = self.note_recorded(events)
+        if self._section:
+            launch = replace(observed.launch, local_size=observed.local_size)
+            self._section.put(launch, {EVENTS: events}, int(observed.counts.sum()) - len(events))
+        events = self.merged(events, observed.launch)
+        for space in ("global", "local", "constant"):
+            if not len(own := events.compress(self.in_spaces(events, space))):
+                continue
+            requests = Requests(own, self._model.width, len(self.sites))
+            if space == "global":
+                self._sectors += requests.sectors(self._model.sector)
+            elif space == "local":
+                self._passes += requests.bank_passes(self._model.banks)
+            for site, stride in requests.strides().items():
+                self._strides[site][stride] += int(recorded[site])
+
+    def report(self) -> KernelReport:
+        report = self.new_report()
+        report.measures = _MEASURES
+        for place, sites in self.sites_by_line().items():
+            values = self._values(sites)
+            if strides := [stride for site in sites if (stride := self._stride(site)) is not None]:
+                values["stride"] = max(strides, key=abs)
+            faults = [fault for fault in (self._uncoalesced(sites), self._bank_conflict(sites)) if fault]
+            notes = [fault.kind.replace("-", " ") for fault in faults]
+            notes += ["not in the sample"] * (not self.recorded[sites].any())
+            report.lines.append(Line(place=place, values=values, note=", ".join(notes)))
+            report.faults += faults
+        report.faults.sort(key=lambda fault: -fault.count)
+        report.totals = {"count": 0, "bytes": 0} | self._values(np.flatnonzero(self.counts).tolist())
+        width, sector, banks = self._model
+        report.notes += [
+            "Accesses and bytes are exact, as the source has them; the compiler may merge or drop some.",
+            self.coverage("Strides, coalescing and bank conflicts come from", int(self.counts.sum())),
+            f"The model has sub-groups of {width}, sectors of {sector} B and {banks} banks of {BANK_BYTES} B"
+            + (". This device is a CPU, so it shows what a GPU would do." if self.kernel.device.is_cpu else "."),
+            *(self._section.notes() if self._section else []),
+        ]
+        return report
+
+    def _values(self, sites: list[int]) -> dict[str, int | float]:
+        sums = Counter[str]()
+        for number in sites:
+            site, count = self.sites[number], int(self.counts[number])
+            sums.update({"count": count, f"{site.access}s": count})
+            sums.update(dict.fromkeys(["bytes", f"{site.space}_bytes"], count * site.bytes))
+        values: dict[str, int | float] = dict(sums)
+        # Every site has about as many samples, however often it ran.
+        weights = self.counts[sites] / np.maximum(self.recorded[sites], 1)
+        _, touched, fewest = self._sectors[:, sites] @ weights
+        if touched:
+            values["coalescing"] = round(float(100 * fewest / touched), 1)
+        _, passes, fewest = self._passes[:, sites] @ weights
+        if passes:
+            values["bank_conflicts"] = round(float(passes / fewest), 2)
+        return values
+
+    def _stride(self, site: int) -> int | None:
+        return self._strides[site].most_common(1)[0][0] if site in self._strides else None
+
+    def _uncoalesced(self, sites: list[int]) -> Fault | None:
+        # Two rows of a 2D group, or a misaligned start, cost a sector or two more and are not worth a word.
+        requests, touched, fewest = self._sectors[:, sites]
+        wasteful = (touched >= 2 * fewest) & (touched - fewest >= requests * max(self._model.width / 8, 1))
+        return self._fault("uncoalesced", sites, wasteful & (requests > 0), self._sectors, "touches {} sectors")
+
+    def _bank_conflict(self, sites: list[int]) -> Fault | None:
+        requests, passes, fewest = self._passes[:, sites]
+        conflicting = (2 * passes >= 3 * fewest) & (requests > 0)
+        return self._fault("bank-conflict", sites, conflicting, self._passes, "takes {} passes over the banks")
+
+    def _fault(self, kind: str, sites: list[int], faulty: Array, costs: Array, wording: str) -> Fault | None:
+        if not (chosen := np.compress(faulty, sites).tolist()):
+            return None
+        worst = max(chosen, key=lambda site: costs[1, site] / costs[2, site])
+        site, (requests, taken, fewest), stride = self.sites[worst], costs[:, worst], self._stride(worst)
+        message = (
+            f"A sub-group's {site.access} of {site.text} {wording.format(f'{taken / requests:.3g}')} "
+            f"where {fewest / requests:.3g} would do (modelled)"
+        )
+        if stride is not None and abs(stride) > site.bytes:
+            message += f": neighbouring work-items are {abs(stride):,} B apart"
+        return Fault(kind=kind, message=message + ".", places=[site.place], count=int(self.counts[chosen].sum()))

@@ -1,0 +1,1 @@
+"""What the tools work out from addresses, in numpy alone."""

@@ -1,0 +1,168 @@
+"""The user's own analysis routines, with result buffers of their own."""
+
+import math
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from collectors.kernels import rewrite
+from collectors.kernels.base import Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.kernels.rewrite.tables import Space
+from collectors.kernels.tools.routine_buffers import LAUNCH_LENGTHS, LENGTHS, Buffer, declared_buffers
+from collectors.kernels.tools.settings import Settings
+from collectors.kernels.tools.shapes import items_of, most_groups
+from collectors.kernels.tools.shelf import KEEP, Shelf
+from collectors.profile import Profile
+from collectors.sources.base import Scene
+from trace_store.errors import GpulaneError
+from trace_store.kernel_reports import KernelReport, Line, Measure, Place
+from trace_store.model import Array
+from trace_store.units import format_bytes
+
+_LONGEST_FILE = 1 << 20
+_ALIGNMENT = 128  # that of the widest vector
+_HOOKS = ("entry", "exit", "block", "line", "access", "image", "copy", "barrier", "object")
+# Scratch begins with each buffer's place and length.
+_PRELUDE = """\
+#define GPULANE_BUFFER(type, name, ...) typedef type gpulane_type_##name;
+#define gpulane_length(c, name) (((__global ulong *)(c)->scratch)[2 * GPULANE_SLOT_##name + 1])
+#define gpulane_buffer(c, name) \
+    ((__global gpulane_type_##name *)((c)->scratch + ((__global ulong *)(c)->scratch)[2 * GPULANE_SLOT_##name]))
+#define gpulane_add64(sum, amount) do { \
+    volatile __global uint *gpulane_halves = (volatile __global uint *)(sum); ulong gpulane_amount = (amount); \
+    uint gpulane_before = atomic_add(gpulane_halves, (uint)gpulane_amount); \
+    uint gpulane_carry = (uint)(gpulane_amount >> 32) + (gpulane_before + (uint)gpulane_amount < gpulane_before); \
+    if (gpulane_carry) atomic_add(gpulane_halves + 1, gpulane_carry); } while (0)
+"""
+
+
+class _Stretch(NamedTuple):
+    """Of scratch."""
+
+    buffer: Buffer
+    start: int
+    shape: tuple[int, ...]
+
+
+class Routine(Tool):
+    summary = "Your own analysis routines in OpenCL C, from --routine FILE.cl"
+    settings: ClassVar = {
+        "lines": "where gpulane_line is called, like 12,20-24,common.h:7 (nowhere)",
+        "private": "yes shows private arrays to gpulane_access too (no)",
+        "room": "bytes of result buffers for one launch (256M)",
+    } | KEEP
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        settings = Settings(profile)
+        self._shelf = Shelf(folder, settings)
+        self._room = settings.number("room", 256 << 20, 1, 1 << 36)
+        # A copy stays in the folder: by the time that the trace is saved, the user may have moved the file.
+        self._copy = folder / "routine.copy"
+        path = profile.kernels.routine
+        self._text = text = _read(self._copy if folder != Path() and self._copy.exists() else path)
+        self._buffers = declared_buffers(text, path)
+        lines = settings.lines()
+        if not (hooks := [hook for hook in _HOOKS if re.search(rf"\bvoid\s+gpulane_{hook}\s*\(", text)]):
+            raise GpulaneError(f"{path} defines no hook; there are: {', '.join(f'gpulane_{hook}' for hook in _HOOKS)}")
+        if hooks == ["line"] and not lines:
+            raise GpulaneError(f"{path} has only gpulane_line; say where to call it, as in --set lines=12,20-24")
+        slots = "".join(f"#define GPULANE_SLOT_{buffer.name} {slot}\n" for slot, buffer in enumerate(self._buffers))
+        spaces: tuple[Space, ...] = ("global", "local", "constant")
+        if settings.flag("private"):
+            spaces += ("private",)
+        self._routine = rewrite.Routine(f"{_PRELUDE}{slots}#line 1\n{text}", path, lines, spaces)
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        self._copy.write_text(self._text)
+        return _RoutineInspection(kernel, self._routine, self._buffers, self._room, self._shelf)
+
+    def save(self, scene: Scene) -> None:
+        self._shelf.attach_to(scene.writer)
+
+
+def _read(path: Path | str) -> str:
+    if not path:
+        raise GpulaneError("the routine tool needs a file of routines: give --routine FILE.cl")
+    try:
+        with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_LONGEST_FILE + 1)
+    except OSError as error:
+        raise GpulaneError(f"cannot read {path}: {error.strerror}") from error
+    if len(text) > _LONGEST_FILE:
+        raise GpulaneError(f"{path} is longer than a file of routines may be, {format_bytes(_LONGEST_FILE)}")
+    return text
+
+
+class _RoutineInspection(Inspection):
+    def __init__(self, kernel: Kernel, routine: rewrite.Routine, buffers: list[Buffer], room: int, shelf: Shelf):
+        self._kernel, self._buffers, self._room = kernel, buffers, room
+        self._found = found = rewrite.instrument(kernel, routine)
+        self.rewritten = found.rewritten
+        self._section = shelf.section(kernel, found)
+        lengths = len(found.blocks), len(found.lines), len(found.sites), len(found.barriers), len(found.objects)
+        self._lengths = dict(zip(LENGTHS, lengths, strict=True))
+        # The report shows buffers with one number in all, or with one for each of these.
+        self._places = {"GPULANE_LINES": found.lines, "GPULANE_SITES": [site.place for site in found.sites]}
+        self._places["GPULANE_BARRIERS"] = found.barriers
+        self._sums: dict[Buffer, Array] = {}
+        self._too_large: list[int] = []
+        self._has_idle_lines = bool(routine.lines) and not found.lines
+
+    def plan(self, launch: Launch) -> Plan | None:
+        stretches, size = self._layout(launch)
+        if size > self._room:
+            self._too_large.append(size)
+            return None
+        head = [(start, math.prod(shape) // buffer.lanes) for buffer, start, shape in stretches]
+        return Plan(size, np.array(head, np.uint64).tobytes())
+
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        arrays = {}
+        for buffer, start, shape in self._layout(launch)[0]:
+            array = np.frombuffer(outcome.scratch, buffer.dtype, math.prod(shape), start).reshape(shape)
+            arrays[buffer.name] = array
+            if array.ndim == 1 and buffer.lengths[0] in ("1", *self._places):
+                self._sums[buffer] = self._sums.get(buffer, 0) + array.astype(object)
+        self._section.put(launch, arrays)
+
+    def report(self) -> KernelReport:
+        report = KernelReport(identity=self._kernel.identity, files=self._found.files, notes=self._section.notes())
+        lines: dict[Place, dict[str, int | float]] = defaultdict(dict)
+        for buffer, sums in self._sums.items():
+            meaning = "A buffer of the routine, summed over the launches"
+            report.measures.append(Measure(key=buffer.name, title=buffer.name, meaning=meaning))
+            values = [_plain(value) for value in sums]
+            if buffer.lengths[0] == "1":
+                report.totals[buffer.name] = values[0]
+                continue
+            for place, value in zip(self._places[buffer.lengths[0]], values, strict=True):
+                lines[place][buffer.name] = _plain(lines[place].get(buffer.name, 0) + value)
+        report.lines = [Line(place=place, values=values) for place, values in lines.items()]
+        if self._buffers:
+            names = ", ".join(buffer.name for buffer in self._buffers)
+            report.notes.append(f"In Python, gpulane.open(FILE).kernel_results() has each launch's {names}.")
+        if self._has_idle_lines:
+            report.notes.append("This kernel starts no statement on the chosen lines, so gpulane_line was not called.")
+        if self._too_large:
+            report.notes.append(
+                f"{len(self._too_large):,} of the launches ran without the routine: its buffers would take up to "
+                f"{format_bytes(max(self._too_large))}, and there is room for {format_bytes(self._room)} (--set room)."
+            )
+        return report
+
+    def _layout(self, launch: Launch) -> tuple[list[_Stretch], int]:
+        known = self._lengths | dict(zip(LAUNCH_LENGTHS, (most_groups(launch), items_of(launch)), strict=True))
+        stretches, end = [], 16 * len(self._buffers) + 1
+        for buffer in self._buffers:
+            stretches.append(stretch := _Stretch(buffer, end + -end % _ALIGNMENT, buffer.shape(known)))
+            end = stretch.start + math.prod(stretch.shape) * buffer.dtype.itemsize
+        return stretches, end
+
+
+def _plain(value: int | float) -> int | float:
+    """JSON has neither NaN nor numbers of any length. The buffers themselves keep what the routine wrote."""
+    return value if abs(value) < 1 << 63 else float(np.nan_to_num(float(value)))

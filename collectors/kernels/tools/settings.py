@@ -1,0 +1,63 @@
+"""Reads what --set gives."""
+
+import re
+
+from collectors.profile import Profile
+from trace_store.errors import GpulaneError
+
+LAST_GROUP = (1 << 32) - 1
+_MOST_LINES = 100_000
+
+
+class Settings:
+    def __init__(self, profile: Profile) -> None:
+        self._given = {name: text.strip() for name, text in profile.kernels.settings.items()}
+
+    def numbers(self, name: str, least: int, most: int) -> list[int]:
+        """With commas between them. K, M and G are powers of 1024."""
+        if name not in self._given:
+            return []
+        numbers = []
+        for part in self._given[name].split(","):
+            found = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:([KMG])i?)?B?\s*", part, re.IGNORECASE)
+            number = int(found[1]) << 10 * " KMG".index((found[2] or " ").upper()) if found else -1
+            if not least <= number <= most:
+                raise self.error(name, f"a whole number from {least:,} to {most:,}, like 64 or 2M")
+            numbers.append(number)
+        return numbers
+
+    def number(self, name: str, default: int, least: int, most: int) -> int:
+        numbers = self.numbers(name, least, most) or [default]
+        if len(numbers) > 1:
+            raise self.error(name, "one number, without commas")
+        return numbers[0]
+
+    def flag(self, name: str) -> bool:
+        text = self._given.get(name, "no").lower()
+        if text not in ("yes", "true", "on", "1", "no", "false", "off", "0"):
+            raise self.error(name, "yes or no")
+        return text in ("yes", "true", "on", "1")
+
+    def groups(self) -> range | None:
+        if (text := self._given.get("groups")) is None:
+            return None
+        found = re.fullmatch(r"([0-9]{1,10})\s*(?:([-–])\s*([0-9]{1,10})?)?", "0-" if text.lower() == "all" else text)
+        first, last = (int(found[1]), int(found[3] or LAST_GROUP if found[2] else found[1])) if found else (1, 0)
+        if not first <= last <= LAST_GROUP:
+            raise self.error("groups", "a range of work-groups like 0, 4-7, 100- or all")
+        return range(first, last + 1)
+
+    def lines(self) -> tuple[tuple[str, int], ...]:
+        """(file, line), with an empty file for the kernel's own."""
+        lines: list[tuple[str, int]] = []
+        for part in self._given["lines"].split(",") if "lines" in self._given else []:
+            found = re.fullmatch(r"(?:(.+):)?\s*([0-9]{1,9})(?:\s*[-–]\s*([0-9]{1,9}))?", part.strip())
+            if not found or not 1 <= int(found[2]) <= int(found[3] or found[2]) < int(found[2]) + _MOST_LINES - len(
+                lines
+            ):
+                raise self.error("lines", f"up to {_MOST_LINES:,} lines, like 12,20-24,common.h:7")
+            lines += [(found[1] or "", line) for line in range(int(found[2]), int(found[3] or found[2]) + 1)]
+        return tuple(dict.fromkeys(lines))
+
+    def error(self, name: str, wanted: str) -> GpulaneError:
+        return GpulaneError(f"bad setting {name}={self._given.get(name, '')!r}: it takes {wanted}")

@@ -1,0 +1,70 @@
+"""Each work-item's whole trace of blocks, accesses and barriers, for a range of work-groups."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from collectors.kernels.base import Inspection, Kernel, Launch, Tool
+from collectors.kernels.tools.accesses import AccessInspection, Observed, Sampling, Share
+from collectors.kernels.tools.settings import Settings
+from collectors.kernels.tools.shelf import KEEP, Shelf
+from collectors.profile import Profile
+from collectors.sources.base import Scene
+from trace_store.kernel_reports import KernelReport, Line, Measure
+from trace_store.kernel_results import EVENTS
+
+
+class Trace(Tool):
+    summary = "Every block and access of the work-items of some work-groups"
+    settings: ClassVar = {
+        "groups": "the work-groups to trace, like 0-15 or all (0)",
+        "records": "room for this many events of one launch (1M)",
+    } | KEEP
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        settings = Settings(profile)
+        self._sampling = Sampling.of(settings)._replace(every=True)
+        self._shelf = Shelf(folder, settings)
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        return _TraceInspection(kernel, self._sampling, self._shelf)
+
+    def save(self, scene: Scene) -> None:
+        self._shelf.attach_to(scene.writer)
+
+
+class _TraceInspection(AccessInspection):
+    switches = frozenset({"WHOLE_TRACE", "COUNT_STEPS"})
+
+    def __init__(self, kernel: Kernel, sampling: Sampling, shelf: Shelf) -> None:
+        super().__init__(kernel, sampling)
+        self._section = shelf.section(kernel, self.found)
+        self._events = self._lost = 0
+
+    def share(self, capacity: int, launch: Launch) -> Share:
+        return Share(capacity, chosen_limit=capacity, first_group=0, last_group=0)
+
+    def analyse(self, observed: Observed) -> None:
+        self._events += len(observed.events)
+        self._lost += observed.lost
+        launch = replace(observed.launch, local_size=observed.local_size)
+        self._section.put(launch, {EVENTS: observed.events}, observed.lost)
+
+    def report(self) -> KernelReport:
+        report = self.new_report()
+        report.measures = [
+            Measure(key="count", title="Accesses", meaning="By all work-groups"),
+            Measure(key="events", title="Events traced"),
+            Measure(key="lost", title="Events lost", meaning="Those of the traced work-groups that found no room"),
+        ]
+        for place, sites in self.sites_by_line().items():
+            report.lines.append(Line(place=place, values={"count": int(self.counts[sites].sum())}))
+        report.totals = {"events": self._events, "lost": self._lost}
+        if self._lost:
+            report.notes.append(
+                f"{self._lost:,} events found no room, so some work-items' traces end early. "
+                "Trace fewer work-groups, or raise --set records."
+            )
+        report.notes += self._section.notes()
+        return report

@@ -1,0 +1,173 @@
+"""When and where every work-group ran."""
+
+import math
+from collections import Counter
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from collectors.kernels.base import CannotInspect, DeviceName, Inspection, Kernel, Launch, Outcome, Plan, Size3, Tool
+from collectors.kernels.rewrite import Routine, instrument
+from collectors.kernels.tools.clocks import Clock, find_clock
+from collectors.kernels.tools.models.balance import balance_of
+from collectors.kernels.tools.settings import Settings
+from collectors.kernels.tools.shapes import coordinates, id_text, most_groups
+from collectors.kernels.tools.workgroup_rows import RowStore, Timed
+from collectors.profile import Profile
+from collectors.sources.base import Scene
+from trace_store.kernel_reports import Fault, KernelReport, Measure, Place
+from trace_store.model import Array, Ints
+from trace_store.units import format_duration
+
+_HEAD_BYTES = 16
+_GROUP = np.dtype([("start", "<i8"), ("end", "<i8"), ("unit", "<u4"), ("busiest", "<u4")])
+_SMALLEST_LIKELY_GROUP = 16  # where the driver chooses
+_SLOW = 3  # times the median group
+_NOTICEABLE = 0.1  # of the launch
+_NOTICEABLE_NS = 5000
+_REPEATS = 4  # launches in a row, after which a slow group is not chance
+_MEASURES = [
+    Measure(key="groups", title="Work-groups"),
+    Measure(key="group_mean_ns", title="Mean work-group", unit="ns"),
+    Measure(key="group_longest_ns", title="Longest work-group", unit="ns"),
+    Measure(key="units", title="Compute units used", meaning="The most in one launch"),
+    Measure(
+        key="imbalance",
+        title="Imbalance",
+        unit="×",
+        basis="derived",
+        meaning="The busiest compute unit's time with a work-group, over the mean of the units used",
+    ),
+    Measure(
+        key="tail",
+        title="Tail",
+        unit="%",
+        basis="derived",
+        meaning="The share of the launches' time that came after the first compute unit had run out of work",
+    ),
+]
+
+
+class WorkGroups(Tool):
+    summary = "Start, end and compute unit of every work-group, on the timeline"
+    settings: ClassVar = {
+        "groups": "room for this many work-groups of one launch (1M)",
+        "rows": "work-groups to put on the timeline, over all launches (2M)",
+    }
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        settings = Settings(profile)
+        self._room = settings.number("groups", 1 << 20, 1, 1 << 26)
+        self._rows = RowStore(folder, settings.number("rows", 2 << 20, 0, 1 << 32))
+        self._clocks: dict[DeviceName, Clock | CannotInspect] = {}
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        if kernel.device not in self._clocks:
+            try:
+                self._clocks[kernel.device] = find_clock(kernel)
+            except CannotInspect as error:
+                self._clocks[kernel.device] = error
+        if isinstance(clock := self._clocks[kernel.device], CannotInspect):
+            raise clock
+        return _GroupInspection(kernel, clock, self._room, self._rows)
+
+    def save(self, scene: Scene) -> None:
+        self._rows.add_tracks(scene)
+
+
+class _GroupInspection(Inspection):
+    def __init__(self, kernel: Kernel, clock: Clock, room: int, rows: RowStore) -> None:
+        self._kernel, self._clock, self._room, self._rows = kernel, clock, room, rows
+        text = f"#define GPULANE_IN_TURN {int(kernel.device.is_cpu)}\n{clock.source}"
+        self._found = instrument(kernel, Routine(text + Path(__file__).with_suffix(".cl").read_text(), "workgroups.cl"))
+        self.rewritten = self._found.rewritten
+        self._driver_choices: dict[Size3, int] = {}  # groups, by global size
+        self._sums = Counter[str]()
+        self._longest_ns = self._units = 0
+        self._faults: dict[Place | None, Fault] = {}
+        self._streak = (-1, 0)  # the slow group of the last launches, and how many those are
+
+    def plan(self, launch: Launch) -> Plan:
+        room = most_groups(launch)
+        if not launch.local_size:
+            room = self._driver_choices.get(launch.global_size, max(room // _SMALLEST_LIKELY_GROUP, min(room, 1 << 16)))
+        room = min(room, self._room)
+        return Plan(_HEAD_BYTES + room * _GROUP.itemsize, np.uint32(room).tobytes())
+
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        room, *counts = np.frombuffer(outcome.scratch, np.uint32, _HEAD_BYTES // 4).tolist()
+        total = math.prod(counts)
+        if not launch.local_size:
+            self._driver_choices[launch.global_size] = max(total, 1)
+        groups = np.frombuffer(outcome.scratch, _GROUP, min(room, total), _HEAD_BYTES)
+        numbers = np.flatnonzero((groups["start"] != 0) & (groups["end"] >= groups["start"]))
+        self._sums["untimed"] += total - len(numbers)
+        if not len(groups := groups.take(numbers)):
+            return
+        first, unit = groups["start"].min(), groups["unit"].astype(np.int64)
+        start, end = (((groups[name] - first) * self._clock.tick_ns).astype(np.int64) for name in ("start", "end"))
+        timed = Timed(numbers, start, end, unit)
+        self._sums["unshown"] += not self._rows.put(self._kernel, self._clock, launch, counts, timed)
+        balance = balance_of(start, end, unit)
+        self._sums.update(groups=len(groups), ns=int((end - start).sum()), span=balance.span, tail=balance.tail)
+        self._sums.update(most_busy=balance.most_busy, mean_busy=round(balance.mean_busy))
+        self._longest_ns = max(self._longest_ns, int((end - start).max()))
+        self._units = max(self._units, balance.units)
+        self._judge(launch, counts, numbers, end - start, groups["busiest"], balance.span)
+
+    def report(self) -> KernelReport:
+        sums, clock = self._sums, self._clock
+        report = KernelReport(identity=self._kernel.identity, files=self._found.files, measures=_MEASURES)
+        report.faults = list(self._faults.values())
+        report.totals = {"groups": sums["groups"]}
+        if sums["groups"]:
+            report.totals |= {"group_mean_ns": sums["ns"] // sums["groups"], "group_longest_ns": self._longest_ns}
+        if clock.has_units and sums["mean_busy"]:
+            report.totals |= {"units": self._units, "imbalance": round(sums["most_busy"] / sums["mean_busy"], 2)}
+            report.totals["tail"] = round(100 * sums["tail"] / sums["span"], 1)
+        no_units = "" if clock.has_units else " It does not tell the compute unit, so imbalance and tail are unknown."
+        report.notes = [f"The kernel reads its times from {clock.name}.{no_units}"]
+        if sums["untimed"]:
+            report.notes.append(f"{sums['untimed']:,} work-groups found no room, and are left out (--set groups).")
+        if sums["unshown"]:
+            report.notes.append(f"{sums['unshown']:,} of the launches have no rows on the timeline (--set rows).")
+        if sums["chance"] and not report.faults:
+            report.notes.append(
+                f"In {sums['chance']:,} of the launches a work-group was slow without looping more than the others, "
+                "as happens when one is preempted or finds the caches cold."
+            )
+        return report
+
+    def _judge(self, launch: Launch, counts: list[int], numbers: Ints, took: Ints, busiest: Array, span: int) -> None:
+        """Time alone proves little. A slow group is a fault if it also looped more, or is slow launch after launch."""
+        middle = (len(took) - 1) // 2
+        median = max(int(np.partition(took, middle)[middle]), 1)
+        slow = (took >= _SLOW * median) & (took - median >= max(_NOTICEABLE * span, _NOTICEABLE_NS))
+        if not slow.any():
+            self._streak = (-1, 0)
+            return
+        turns = np.maximum((busiest & 0xFFFF0000).view(np.float32), 1)
+        usual_turns = float(np.partition(turns, middle)[middle])
+        looping = slow & (turns >= _SLOW * usual_turns)
+        slowest = int(np.argmax(took * (looping if looping.any() else slow)))
+        number, place = int(numbers[slowest]), None
+        self._streak = (number, 1 + self._streak[1] * (number == self._streak[0]))
+        message = (
+            f"Work-group {id_text(coordinates(number, counts), launch.dimensions)} took "
+            f"{format_duration(took[slowest])} in launch {launch.number}, and the median one {format_duration(median)}. "
+        )
+        if looping.any():
+            place = next(iter(self._found.blocks[busiest[slowest] & 0xFFFF].places), None)
+            message += (
+                f"One of its work-items ran this line about {float(f'{turns[slowest]:.2g}'):,.0f} times; "
+                f"the median group's busiest line ran about {float(f'{usual_turns:.2g}'):,.0f}."
+            )
+        elif self._streak[1] >= _REPEATS and self._streak[1] * 2 > self._sums["chance"]:
+            message += f"It was the slowest in {self._streak[1]} launches in a row, without looping more than others."
+        else:
+            self._sums["chance"] += 1
+            return
+        fault = Fault(kind="slow-work-group", message=message, places=[place] if place else [], count=0)
+        self._faults.setdefault(place, fault).count += int(looping.sum()) or 1

@@ -32,10 +32,10 @@ class PathPainter:
         samples = np.flatnonzero(places >= 0)
         self._places, self._columns = places[samples], samples // _DEPTH
         self._segments = summary.path[self._places]
-        self._lanes = self._data.lane_of(self._segments["row"])  # -1 outside slices
-        # A segment may name the command that it leads up to.
-        named = np.flatnonzero(self._lanes >= 0)
-        self._lanes[named[self._data.lane_track[self._lanes[named]] != self._segments["track"][named]]] = -1
+        self._lanes = self._data.lane_of(self._segments["row"])
+        tracks = self._segments["track"]
+        for track in set(tracks[(self._lanes < 0) & (tracks >= 0)].tolist()):
+            self._lanes[(self._lanes < 0) & (tracks == track)] = next(iter(self._data.lanes(track)), -1)
 
     def light_up(self, swatches: Array, line_of: dict[int, int]) -> None:
         for lane in line_of.keys() & set(self._lanes.tolist()):
@@ -60,7 +60,7 @@ class PathPainter:
                 pixels[max(0, top - _THICKNESS * surface.hair) : bottom, column : column + surface.hair] = inks[step]
 
     def _bottoms(self, placed: list[Placed], strips: list[Strip]) -> Array:
-        """Of the lane that each sample lies on, or else of its track's first. 0 where that is out of sight."""
+        """Of the lane that each sample lies on, or else of its row. 0 where that is out of sight."""
         tree, tracks = self._surface.view.tree, self._segments["track"]
         items = {item.row.track: item for item in placed}
         of_lane = {band.number: (item, y + band.height) for item, band, y in strips if band.kind == "lane"}
@@ -68,8 +68,7 @@ class PathPainter:
         for lane, track in set(zip(self._lanes.tolist(), tracks.tolist(), strict=True)):
             if track < 0 or not (row := tree.nearest_row(track)) or row.track not in items:
                 continue
-            own = lane if lane >= 0 else next(iter(self._data.lanes(track)), -1)
-            item, bottom = of_lane.get(own, (items[row.track], items[row.track].y + row.height - 1))
+            item, bottom = of_lane.get(lane, (items[row.track], items[row.track].y + row.height - 1))
             bottoms[(self._lanes == lane) & (tracks == track)] = bottom * (bottom - _THICKNESS >= item.clip)
         return bottoms
 

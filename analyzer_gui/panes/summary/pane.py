@@ -76,7 +76,7 @@ class SummaryPane(Pane):
         self.path.setChecked(document.view.shows_path)
         self.summary = summary = document.summary() if len(document.data.start) else None
         if summary is None:
-            waiting = f"Following the critical path through {len(document.data.start):,} events…"
+            waiting = f"Following the critical path…\n{_scope(document.view)}"
             empty = "This trace has no timed events to explain."
             self.body.explain(document.summary_problem or (waiting if len(document.data.start) else empty))
             return

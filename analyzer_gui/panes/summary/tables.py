@@ -28,13 +28,18 @@ def _texts(key: str, title: str, cells: Sequence[str], widest: str = "") -> Tabl
     return _numbers(key, title, cells, str, widest)._replace(is_text=True)
 
 
+def _whose(explanation: Explanation, devices: list[str], causes: list[str]) -> list[TableColumn]:
+    if len(explanation.devices) == 1:
+        return [_texts("cause", "Waiting for", causes)]
+    return [_texts("device", "Device", devices), _texts("cause", "Waiting for", causes, _CAUSE)]
+
+
 def idle_listing(explanation: Explanation) -> Listing:
     rows = [(device, cause) for device in explanation.devices for cause in device.causes]
     causes = [cause for _, cause in rows]
     longest = [cause.longest for cause in causes]
     columns = [
-        _texts("device", "Device", [device.name for device, _ in rows]),
-        _texts("cause", "Waiting for", [cause.label for cause in causes], _CAUSE),
+        *_whose(explanation, [device.name for device, _ in rows], [cause.label for cause in causes]),
         _numbers("idle_ns", "Idle", [cause.time_ns for cause in causes], format_duration, _DURATION),
         _numbers("share", "Share", [one.time_ns / max(1, own.idle_ns) for own, one in rows], format_share, "100.0% "),
         _numbers("gaps", "Gaps", [cause.gaps for cause in causes], "{:,}".format, "8,888,888"),
@@ -46,12 +51,15 @@ def idle_listing(explanation: Explanation) -> Listing:
 def gap_listing(summary: Summary, data: TraceData) -> Listing:
     gaps, names = summary.longest_gaps, {device.track: device.name for device in summary.explanation.devices}
     following = [data.names[data.name[row]] if row >= 0 else "" for row in gaps["row"].tolist()]
+    devices, causes = (
+        [names[track] for track in gaps["track"].tolist()],
+        [Cause(n).label for n in gaps["cause"].tolist()],
+    )
     columns = [
-        _texts("device", "Device", [names[track] for track in gaps["track"].tolist()]),
-        _texts("cause", "Waiting for", [Cause(cause).label for cause in gaps["cause"].tolist()], _CAUSE),
+        *_whose(summary.explanation, devices, causes),
+        _texts("next", "Next command", following, "a_kernel_with_a_name"),
         _numbers("duration_ns", "Idle", (gaps["end"] - gaps["start"]).tolist(), format_duration, _DURATION),
         _numbers("start_ns", "From", (gaps["start"] - data.start_ns).tolist(), _moment, "88.888 888 s "),
-        _texts("next", "Next command", following),
     ]
     every = sum(map(len, summary.gaps.values()))
     return Listing(columns, [*map(example_of, gaps)], f"The longest {len(gaps):,} of {every:,}" * (len(gaps) < every))

@@ -28,7 +28,7 @@ class WhatIf(QWidget):
         self._document: Document | None = None
         self._analyst: Analyst[Prediction] | None = None
         self.subject = name_chooser("Kernel or transfer")
-        self.factor = QDoubleSpinBox(suffix=" ×", decimals=1, minimum=0.1, maximum=1000)
+        self.factor = QDoubleSpinBox(suffix=" times", decimals=1, minimum=0.1, maximum=1000)
         self.factor.setKeyboardTracking(False)
         self.factor.setValue(2)
         self.factor.setAccessibleName("How many times as fast")

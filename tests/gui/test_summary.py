@@ -1,0 +1,216 @@
+import numpy as np
+import psutil
+import pytest
+from PySide6.QtCore import QPoint
+
+from analyzer_gui import analyst
+from analyzer_gui.state.summary import segments_at
+from analyzer_gui.state.view import Event
+from gpulane.html.explanation import write_explanation
+from tests.events.reporting import Page
+from tests.gui.driver import MARKUP, MS, ZERO, cells, pixels_of
+from trace_store.analysis.explain import explain
+from trace_store.analysis.explain.model import SEGMENT, Cause
+from trace_store.data import TraceData
+from trace_store.model import COMMAND, FAILED_CALLS, NO_TIME, SLICE, Category, Diagnostic, Field, Track, rows
+from trace_store.origin import HOST, RANK
+from trace_store.writer import TraceWriter
+
+PROCESS, MAIN, DEVICE, QUEUE, SIDE = range(5)
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    """200 ms. In each 20, the host works for 5 and waits for a kernel of 15. Another runs beside it; a call fails."""
+    path = tmp_path_factory.mktemp("summary") / "steps.gpulane"
+    with TraceWriter(path.parent) as writer:
+        for name, kind, role, parent in [
+            ("app", "group", "process", -1),
+            ("main", "slices", "thread", PROCESS),
+            (MARKUP, "group", "device", PROCESS),
+            ("Queue 1", "queue", "queue", DEVICE),
+            ("Queue 2", "queue", "queue", DEVICE),
+        ]:
+            writer.track(Track(name=name, kind=kind, role=role, parent=parent, pid=7, tid=7 * (role == "thread")))
+
+        def add(dtype, track, name, category, **times):
+            columns = {key: ZERO + np.arange(10) * 20 * MS + round(time * MS) for key, time in times.items()}
+            columns |= {"call_track": MAIN} if dtype == COMMAND else {}
+            writer.add(rows(dtype, track=track, name=writer.name(name, category), **columns))
+
+        add(SLICE, MAIN, "prepare", Category.TASK, start=0, end=4.98)
+        for queue, name, call, end in ((SIDE, "aside", 4.98, 8), (QUEUE, MARKUP, 4.99, 20)):
+            add(SLICE, MAIN, "clEnqueueNDRangeKernel", Category.CALL, start=call, end=call + 0.01)
+            add(COMMAND, queue, name, Category.KERNEL, call=call, queued=call, submit=call, start=5, end=end)
+        add(SLICE, MAIN, "clFinish", Category.CALL, start=5, end=20)
+        failed = writer.details.add_packed(writer.details.layout([Field("result", "int")]), np.array([[-30]]))
+        at = ZERO + 101 * MS
+        name = writer.name("clSetKernelArg", Category.CALL)
+        writer.add(rows(SLICE, track=MAIN, name=name, start=at, end=at + MS // 10, detail=failed))
+        writer.diagnose(
+            Diagnostic(code=FAILED_CALLS, message="clSetKernelArg failed", count=1, span=(at, at + MS // 10))
+        )
+        writer.save(path)
+    return path
+
+
+@pytest.fixture
+def explained(start, steps):
+    def open_summary(path=steps):
+        ui = start(path)
+        ui.window.focus_pane("Summary")
+        ui.qtbot.waitUntil(lambda: ui.window.summary.summary is not None, timeout=60_000)
+        return ui
+
+    return open_summary
+
+
+def turn_to(ui, title):
+    tabs = ui.window.summary.sections
+    ui.click(tabs.tabRect([*map(tabs.tabText, range(tabs.count()))].index(title)).center(), tabs)
+
+
+def test_the_verdict_follows_the_selected_range(explained):
+    ui = explained()
+    verdict = ui.window.summary.verdict
+    assert verdict.headline.text() == explain(ui.document.data).explanation.headline
+    assert "Kernels\n150 ms\n75.0%" in verdict.causes.toPlainText()
+    bar = pixels_of(verdict.bar)[7]
+    assert (bar == ui.paints.causes[Cause.KERNELS]).mean() == pytest.approx(0.75, abs=0.02)
+    ui.document.select_range((ZERO + 20 * MS, ZERO + 24 * MS))
+    ui.qtbot.waitUntil(lambda: "Host code\n4.00 ms\n100.0%" in verdict.causes.toPlainText())
+    assert verdict.scope.text().startswith("Selected range: 4.00 ms")
+
+
+def test_a_click_on_a_finding_zooms_to_its_example(explained):
+    ui = explained()
+    pane = ui.window.summary
+    finding, viewport = pane.summary.explanation.findings[0], pane.findings.viewport()
+    assert finding.next_step in pane.findings.toPlainText()
+    points = (QPoint(x, y) for y in range(0, 60, 4) for x in range(0, 200, 8))
+    ui.click(next(point for point in points if pane.findings.anchorAt(point) == "#0"), viewport)
+    span, example = ui.document.span, finding.example
+    assert span.origin <= example.start_ns < example.end_ns <= span.end
+    assert span.length < 1.5 * (example.end_ns - example.start_ns)
+
+
+def test_idle_gaps_have_causes_and_places(explained):
+    ui = explained()
+    table = ui.window.summary.table
+    turn_to(ui, "Idle")
+    assert [cells(table, key) for key in ("cause", "idle_ns", "gaps")] == [["Host code"], ["50.0 ms"], ["10"]]
+    turn_to(ui, "Gaps")
+    assert cells(table, "duration_ns") == ["5.00 ms"] * 10
+    ui.double_click(table.visualRect(table.rows.index(2, 0)).center(), table.viewport())
+    assert ui.visible() == pytest.approx((39.4, 45.6), abs=0.01)
+
+
+def test_ranks_show_their_imbalance(explained, tmp_path):
+    with TraceWriter(tmp_path) as writer:
+        for rank, work in enumerate((10, 30)):
+            info = {RANK: str(rank), HOST: f"node{rank}"}
+            process = writer.track(Track(name="app", kind="group", role="process", pid=rank + 1, info=info))
+            device = writer.track(Track(name="GPU", kind="group", role="device", parent=process, pid=rank + 1))
+            queue = writer.track(Track(name="Queue", kind="queue", role="queue", parent=device, pid=rank + 1))
+            name = writer.name("step", Category.KERNEL)
+            writer.add(rows(COMMAND, track=queue, name=name, end=work * MS, call=NO_TIME, call_track=-1))
+        writer.save(tmp_path / "ranks.gpulane")
+    ui = explained(tmp_path / "ranks.gpulane")
+    pane = ui.window.summary
+    turn_to(ui, "Ranks")
+    assert [cells(pane.table, key) for key in ("host", "excess")] == [["node0", "node1"], ["-50%", "+50%"]]
+    assert pane.caption.text() == "The busiest has 1.50 times the mean"
+    ui.double_click(pane.table.visualRect(pane.table.rows.index(1, 0)).center(), pane.table.viewport())
+    assert ui.view.current_track == process
+    write_explanation(pane.summary.explanation, tmp_path / "why.html", overwrite=False)
+    assert {"node1", "+50%"} <= set(Page((tmp_path / "why.html").read_text()).texts)
+
+
+def test_a_selected_frame_is_explained(explained):
+    ui = explained()
+    ui.document.show_frames("clFinish")
+    ui.document.go_to_frame(3)
+    ui.qtbot.waitUntil(lambda: "Kernels\n15.0 ms\n75.0%" in ui.window.summary.verdict.causes.toPlainText())
+    assert ui.window.summary.verdict.scope.text() == f"Frame {ui.view.frames.index[3]}: 20.0 ms"
+
+
+def test_what_if(explained):
+    ui = explained()
+    what_if = ui.window.summary.what_if
+    turn_to(ui, "What if")
+    assert what_if.subject.currentText() == MARKUP
+    what_if.factor.setValue(3)
+    ui.qtbot.waitUntil(lambda: "save about 100 ms, or 50.0%" in what_if.answer.text())
+    what_if.subject.setCurrentText("aside")
+    ui.qtbot.waitUntil(lambda: "would save nothing" in what_if.answer.text())
+
+
+def test_the_path_is_lit_and_underlined_and_the_rest_dimmed(explained):
+    ui = explained()
+    strip, plain = ui.timeline.path_line[1], pixels_of(ui.lanes)
+    ui.click(QPoint(5, 5), ui.window.summary.path)
+    ui.qtbot.waitUntil(lambda: strip.y() > 0)
+    assert ui.pixel(ui.at(QUEUE, 39)) == ui.fill_of(MARKUP)
+    assert ui.pixel(ui.at(SIDE, 27.7) - QPoint(0, 7)) == ui.fill_of("aside", dimmed=True)
+    assert ui.pixel(ui.at(MAIN, 39)) == ui.fill_of("clFinish", dimmed=True)
+    for track, time, cause in ((QUEUE, 39, Cause.KERNELS), (MAIN, 23, Cause.HOST)):
+        assert ui.pixel(ui.at(track, time) + QPoint(0, 8)) == ui.paints.causes[cause]
+        assert pixels_of(strip)[3, ui.x(time)] == ui.paints.causes[cause]
+    ui.click(QPoint(ui.x(30), 10), strip)
+    assert ui.selected() == (MARKUP, 25)
+    ui.document.select(None)
+    ui.choose("Critical Path")
+    ui.qtbot.waitUntil(lambda: np.array_equal(pixels_of(ui.lanes), plain))
+    assert not strip.isVisible() and not ui.window.summary.path.isChecked()
+
+
+def test_the_path_is_drawn_with_tracks_folded_and_at_any_zoom(explained):
+    ui = explained()
+    ui.document.show_path(True)
+    ui.choose("Collapse All")
+    ui.document.select(Event("slice", 0))
+    for start, end in ((-500, 700), (30, 30.00001)):
+        ui.look_at(start, end)
+        assert (pixels_of(ui.lanes) == ui.paints.causes[Cause.KERNELS]).any()
+
+
+def analysts():
+    return [child for child in psutil.Process().children() if "analyzer_gui.analyst_process" in child.cmdline()]
+
+
+def test_a_large_trace_is_explained_in_a_process_that_ends_with_its_tab(explained, monkeypatch):
+    monkeypatch.setattr(analyst, "MOST_SLICES_IN_THREAD", 0)
+    ui = explained()
+    summary, expected = ui.window.summary.summary, explain(ui.document.data)
+    assert summary.explanation == expected.explanation
+    assert np.array_equal(summary.path, expected.path)
+
+    ui.document.select_range((ZERO, ZERO + 50 * MS))
+    ui.qtbot.waitUntil(lambda: bool(analysts()))
+    analysts()[0].kill()
+    ui.qtbot.waitUntil(lambda: "ended without a result" in ui.window.summary.body.reason.text())
+
+    ui.document.select_range((ZERO, ZERO + 60 * MS))
+    ui.qtbot.waitUntil(lambda: bool(analysts()))
+    (process,) = analysts()
+    process.suspend()
+    ui.window.close_tab()
+    ui.qtbot.waitUntil(lambda: not process.is_running())
+
+
+@pytest.mark.parametrize("count", [0, 1, 30])
+def test_segments_at_matches_a_plain_search(count):
+    edges = np.random.default_rng(count).choice(200, 2 * count, replace=False)
+    edges.sort()
+    segments = rows(SEGMENT, start=edges[::2], end=edges[1::2])[:count]
+    expected = [next((n for n, one in enumerate(segments) if one["start"] <= t < one["end"]), -1) for t in range(200)]
+    assert segments_at(segments, np.arange(200)).tolist() == expected
+
+
+def test_the_html_report_has_the_explanation_as_text(steps, tmp_path):
+    explanation = explain(TraceData.open(steps)).explanation
+    write_explanation(explanation, tmp_path / "why.html", overwrite=False)
+    page = Page((tmp_path / "why.html").read_text())
+    assert {explanation.headline, "150 ms", "75.0%", explanation.findings[0].next_step} <= set(page.texts)
+    assert any(MARKUP in text for text in page.texts)
+    assert not page.tags & {"script", "img", "link"}

@@ -84,7 +84,7 @@ class Details:
         """Names and values to show, in order. Values are JSON types; fields that do not apply are left out."""
         try:
             return self._decoded(offset) if offset else {}
-        except (IndexError, RecursionError, msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (IndexError, ValueError, RecursionError, msgspec.DecodeError) as error:
             raise GpulaneError("the trace is damaged: an event's details cannot be read") from error
 
     def _decoded(self, offset: int) -> dict[str, Any]:

@@ -1,9 +1,26 @@
-"""Controls in the top rows of the Summary and Hardware Events panes."""
+"""Controls and layouts of the Summary and Hardware Events panes."""
 
 from collections.abc import Sequence
 
 from PySide6.QtCore import QSignalBlocker
-from PySide6.QtWidgets import QComboBox, QTabBar
+from PySide6.QtWidgets import QComboBox, QLayout, QSplitter, QTabBar, QVBoxLayout, QWidget
+
+
+def under(top: QLayout, content: QWidget) -> QWidget:
+    column = QVBoxLayout(both := QWidget())
+    column.setContentsMargins(0, 0, 0, 0)
+    column.setSpacing(0)
+    column.addLayout(top)
+    column.addWidget(content, 1)
+    return both
+
+
+def halves(left: QWidget, right: QWidget, left_share: float) -> QSplitter:
+    splitter = QSplitter(handleWidth=1)
+    splitter.addWidget(left)
+    splitter.addWidget(right)
+    splitter.setSizes([round(share * 10_000) for share in (left_share, 1 - left_share)])  # it keeps their ratio
+    return splitter
 
 
 def name_chooser(name: str) -> QComboBox:

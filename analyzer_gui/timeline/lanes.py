@@ -13,9 +13,9 @@ from analyzer_gui.theme import colour, timeline_font
 from analyzer_gui.timeline.card import HoverCard
 from analyzer_gui.timeline.composer import Composer
 from analyzer_gui.timeline.drawing import draw_pill, pill_rect, x_of
-from trace_store.analysis.events import has_events
 from trace_store.analysis.links import links_between
 from trace_store.analysis.pixels import counter_sample
+from trace_store.hardware_events import has_events
 from trace_store.units import format_duration, format_value
 
 _WHEEL_STEP = 120
@@ -40,6 +40,7 @@ class _Drag:
 class Lanes(QWidget):
     menu_wanted = Signal(QPoint)
     resized = Signal()
+    opened = Signal()  # by a double click
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -249,6 +250,7 @@ class Lanes(QWidget):
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         if event.button() == _Button.LeftButton:
             self._document.go_to(self.hit(event.position()).event, zoom=True)
+            self.opened.emit()
         else:
             self.mousePressEvent(event)
 

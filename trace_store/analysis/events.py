@@ -14,7 +14,7 @@ import numpy as np
 from trace_store.arrays import offsets_of
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
-from trace_store.hardware_events import _COUNTS, ALL_CORES, COUNT, Catalogue, EventKind, events_of
+from trace_store.hardware_events import ALL_CORES, Catalogue, EventKind, events_of
 from trace_store.model import Array, Ints
 from trace_store.units import counted, format_value
 
@@ -44,10 +44,6 @@ def checked_events(data: TraceData) -> tuple[Catalogue, Array]:
             if values.min() < least or values.max() > most:
                 raise GpulaneError(f"the trace is damaged: a hardware event count has an impossible {field}")
     return catalogue, counts
-
-
-def has_events(data: TraceData) -> bool:
-    return bool(len(data.attached(_COUNTS, COUNT)))
 
 
 def why_no_events(data: TraceData) -> str:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from PySide6.QtCore import QSignalBlocker, Qt, SignalInstance
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QHBoxLayout, QSpinBox, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QSpinBox, QVBoxLayout, QWidget
 
 from analyzer_gui.background import Background
 from analyzer_gui.document import Document
 from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
-from analyzer_gui.panes.controls import name_chooser, offer_tabs, section_tabs
+from analyzer_gui.panes.controls import halves, name_chooser, offer_tabs, section_tabs, under
 from analyzer_gui.panes.hardware_events.bars import Across, Bars, bars_of, charts_for
 from analyzer_gui.panes.table import Table, TableColumn
 from analyzer_gui.theme import colour, current_theme
@@ -25,11 +25,11 @@ from trace_store.analysis.events import (
     Line,
     Measure,
     format_share,
-    has_events,
     why_no_events,
 )
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.hardware_events import has_events
 from trace_store.model import Category, Ints
 
 if TYPE_CHECKING:
@@ -67,23 +67,14 @@ class HardwareEventsPane(Pane):
         self._side_box.addWidget(self.charts)
         self._side_box.addWidget(self.chart_title)
 
-        left, top = QWidget(), QHBoxLayout()
+        top = QHBoxLayout()
         top.setContentsMargins(4, 3, 4, 0)
         top.setSpacing(6)
         for widget in (self.kernel, self.launch, self.caption):
             top.addWidget(widget, widget is self.caption)
         top.addWidget(tool_button(self.table.copy_action))
         top.addWidget(tool_button(self.table.export_action))
-        column = QVBoxLayout(left)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addLayout(top)
-        column.addWidget(self.rows, 1)
-        halves = QSplitter(handleWidth=1)
-        halves.addWidget(left)
-        halves.addWidget(self._side)
-        halves.setSizes([6800, 3200])
-        self.box.addWidget(halves)
+        self.box.addWidget(halves(under(top, self.rows), self._side, 0.68))
         self.setFocusProxy(self.table)
         changes = self.kernel.currentIndexChanged, self.launch.valueChanged, self.charts.currentChanged
         for signal in (*changes, *(job.ready for job in self._jobs)):

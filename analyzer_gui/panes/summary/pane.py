@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt, SignalInstance
-from PySide6.QtWidgets import QHBoxLayout, QSplitter, QStackedWidget, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QToolButton, QWidget
 
 from analyzer_gui.document import Document
 from analyzer_gui.panes.base import Caption, Pane, browser
-from analyzer_gui.panes.controls import offer_tabs, section_tabs
+from analyzer_gui.panes.controls import halves, offer_tabs, section_tabs, under
 from analyzer_gui.panes.summary.findings import findings_text
 from analyzer_gui.panes.summary.tables import gap_listing, idle_listing, rank_listing
 from analyzer_gui.panes.summary.verdict import Verdict
@@ -43,22 +43,13 @@ class SummaryPane(Pane):
         for page in (self.findings, self.table, self.what_if):
             self._pages.addWidget(page)
 
-        right, top = QWidget(), QHBoxLayout()
+        top = QHBoxLayout()
         top.setContentsMargins(4, 2, 4, 0)
         top.setSpacing(10)
         top.addWidget(self.sections, 0, Qt.AlignmentFlag.AlignVCenter)
         top.addWidget(self.caption, 1)
         top.addWidget(self.path)
-        column = QVBoxLayout(right)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addLayout(top)
-        column.addWidget(self._pages, 1)
-        halves = QSplitter(handleWidth=1)
-        halves.addWidget(self.verdict)
-        halves.addWidget(right)
-        halves.setSizes([3300, 6700])
-        self.box.addWidget(halves)
+        self.box.addWidget(halves(self.verdict, under(top, self._pages), 0.33))
         self.setFocusProxy(self.sections)
         self.sections.currentChanged.connect(lambda: self.invalidate())
         self.table.opened.connect(self._go_to)

@@ -28,7 +28,9 @@ from analyzer_gui.state.saved import Settings, ThemeChoice, remember_trace
 from analyzer_gui.tabs import Tabs
 from analyzer_gui.theme import apply_theme, icon
 from analyzer_gui.timeline.widget import Timeline
+from trace_store.analysis.kernel_launches import inspected_launches
 from trace_store.errors import GpulaneError
+from trace_store.hardware_events import has_events
 
 _TITLE = "gpulane Platform Analyzer"
 _GROUPS = (
@@ -48,7 +50,7 @@ class Window(QMainWindow):
         super().__init__()
         self.settings, self._remember = settings, remember
         self._connections: list[QMetaObject.Connection] = []
-        self._layout_with_panes = QByteArray()
+        self._layout_with_panes = self._layout_before_enlarging = QByteArray()
         self.setWindowIcon(icon("gpulane"))
         self.setAcceptDrops(True)
         self.tabs, self.welcome, self.search = Tabs(remember), WelcomePage(), SearchBar()
@@ -78,6 +80,8 @@ class Window(QMainWindow):
         self.welcome.button.clicked.connect(self.ask_for_traces)
         self.compare.baseline_wanted.connect(self.ask_for_baseline)
         self.tabs.changed.connect(self.compare.invalidate)
+        self.details.source_wanted.connect(lambda: self.focus_pane("Source"))
+        self.source.room_wanted.connect(self._enlarge_panes)
         self.traces.trace_chosen.connect(self.open)
         self.legend.name_chosen.connect(lambda name: self.search.look_for(name, "exact"))
         self.search.left.connect(self.commands["Timeline"].trigger)
@@ -131,7 +135,23 @@ class Window(QMainWindow):
         dock.activateWindow()
         dock.widget().setFocus()
 
+    def _enlarge_panes(self, wanted: bool) -> None:
+        """Gives Source, and the panes in its tabs, most of the window."""
+        dock = self.docks["Source"]
+        group = [dock, *self.tabifiedDockWidgets(dock)]
+        front = next((own for own in group if not own.visibleRegion().isEmpty()), None)
+        if wanted:
+            self._layout_before_enlarging = self.saveState()
+            for other in set(self.docks.values()) - set(group):
+                other.hide()
+            self.resizeDocks([dock], [self.height() * 3 // 4], Qt.Orientation.Vertical)
+        else:
+            self.restoreState(self._layout_before_enlarging)
+        if front:
+            front.raise_()
+
     def toggle_panes(self) -> None:
+        self.source.enlarge.setChecked(False)
         hidden = all(dock.isHidden() for dock in self.docks.values())
         if hidden and self._layout_with_panes:
             self.restoreState(self._layout_with_panes)
@@ -143,6 +163,7 @@ class Window(QMainWindow):
                 dock.hide()
 
     def arrange_panes(self) -> None:
+        self.source.enlarge.setChecked(False)
         for dock in self.docks.values():
             dock.setFloating(False)
             self.removeDockWidget(dock)
@@ -193,8 +214,25 @@ class Window(QMainWindow):
             remember_trace(timeline.document.path)
         timeline.lanes.menu_wanted.connect(lambda point: self.commands.context_menu.popup(point))
         timeline.headers.menu_wanted.connect(lambda point: self.commands.menus["Tracks"].popup(point))
+        timeline.lanes.opened.connect(self._show_source_of_selection)
         if self.tabs.count() == 1 and not self.traces.list.hasFocus():
             self.docks["Legend"].raise_()
+        if self.isVisible() and timeline is self.tabs.timeline:
+            self._raise_findings(timeline.document)
+
+    def _raise_findings(self, document: Document) -> None:
+        """A trace that was made for one pane opens on it."""
+        if has_events(document.data):
+            self.docks["Hardware Events"].raise_()
+            if self.hardware_events.is_all_of(document):
+                self.source.enlarge.setChecked(True)
+        elif any(report.lines for report in inspected_launches(document.data).reports):
+            self.docks["Source"].raise_()
+
+    def _show_source_of_selection(self) -> None:
+        if self.document and self.source.has_report_for(self.document):
+            self.docks["Source"].show()
+            self.docks["Source"].raise_()
 
     def _follow_current(self) -> None:
         document = self.document
@@ -227,6 +265,8 @@ class Window(QMainWindow):
             self._needs_sizing = False
             self._size_panes()
             self.docks["Legend" if self.tabs.count() else "Traces"].raise_()
+        if self.document and not event.spontaneous():
+            self._raise_findings(self.document)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
@@ -241,6 +281,7 @@ class Window(QMainWindow):
                 self.open(Path(url.toLocalFile()))
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        self.source.enlarge.setChecked(False)
         self.settings.geometry, self.settings.docks = bytes(self.saveGeometry().data()), bytes(self.saveState().data())
         self.tabs.close_all()
         if self._remember:

@@ -23,7 +23,10 @@ def convert(path: Path, output: Path, overwrite: bool = False, progress: formats
     spool = path if path.exists() else spool_of(path)
     if not is_spool(spool):
         raise GpulaneError(f"{path} is a folder, not a trace" if path.exists() else f"{path} does not exist")
-    save_trace(spool, output, overwrite, progress)
+    try:
+        save_trace(spool, output, overwrite, progress)
+    except (LookupError, ValueError, OverflowError) as error:  # records have no checksums
+        raise GpulaneError(f"{spool} is a damaged recording: its records do not fit together ({error})") from error
 
 
 def load(path: Path) -> TraceData:

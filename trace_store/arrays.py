@@ -1,12 +1,14 @@
 """Small numpy idioms that the store shares."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
 from trace_store.model import Array, Ints
 
 _UNKNOWN = np.iinfo(np.int64).min
+_MOST_DENSE = 1 << 22
 
 
 def offsets_of(counts: Array) -> Ints:
@@ -49,11 +51,14 @@ class Lookup:
     """Maps small ids to numbers, asking `find` once for each id that occurs, so that what is unused leaves no mark."""
 
     def __init__(self, find: Callable[[int], int]) -> None:
-        self._find = find
+        self._find = cache(find)
         self._known = np.empty(0, np.int64)
 
     def __call__(self, ids: Array) -> Ints:
-        if (missing := int(ids.max(initial=0)) + 1 - len(self._known)) > 0:
+        if (largest := int(ids.max(initial=0))) >= _MOST_DENSE:
+            distinct, places = np.unique(ids, return_inverse=True)
+            return np.array([*map(self._find, distinct.tolist())], np.int64)[places]
+        if (missing := largest + 1 - len(self._known)) > 0:
             self._known = np.append(self._known, np.full(missing, _UNKNOWN))
         found = self._known.take(ids)
         if found.min(initial=0) > _UNKNOWN:

@@ -50,6 +50,13 @@ def is_alive(pid: int) -> bool:
         return False
 
 
+def describe_failure(status: int, output: bytes) -> str:
+    """Of one of gpulane's own processes."""
+    if status < 0:
+        return f"crashed ({signal.strsignal(-status)})"
+    return "failed: " + (output.decode(errors="replace").strip().splitlines() or [f"status {status}"])[-1]
+
+
 class Program:
     def __init__(self, path: Path, arguments: list[str], environment: dict[str, str]) -> None:
         self._name = arguments[0]

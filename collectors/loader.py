@@ -73,6 +73,18 @@ def inject(
     return injected
 
 
+def without_injection(environment: dict[str, str]) -> dict[str, str]:
+    """The program's environment as its own, for a process that is not to be recorded."""
+    ours = wire.POOL_VARIABLE, wire.LAYER_VARIABLE, wire.LOADER_VARIABLE, wire.APIS_VARIABLE
+    own = {}
+    for name, value in environment.items():
+        entries = value.split(":")
+        kept = [one for one in entries if not one.startswith(str(wire.LIBRARIES)) and wire.PRELOAD.name not in one]
+        if kept and name not in ours:
+            own[name] = ":".join(kept)
+    return own
+
+
 def _preload_path() -> Path:
     """The dynamic linker expands $PLATFORM, and so gives a 32-bit process an empty library of its own kind."""
     folder = wire.PRELOAD.parent

@@ -29,7 +29,7 @@ class Segment(NamedTuple):
 class Pool:
     """It has no name in any file system, so nothing is left behind, however the recorder ends."""
 
-    def __init__(self, stacks: bool, watched_kernels: list[str]) -> None:
+    def __init__(self, stacks: bool, watched_kernels: list[str], ticks_are_ns: bool = False) -> None:
         if not wire.layer_path().exists():
             raise GpulaneError("the capture library is missing or out of date; reinstall gpulane, or run `make setup`")
         self._library = ctypes.CDLL(str(wire.layer_path()))
@@ -45,9 +45,10 @@ class Pool:
         self._states = np.frombuffer(self._map, wire.CHUNK_STATE, wire.CHUNK_COUNT, wire.STATES_OFFSET)
         self._chunks = memoryview(self._map)[wire.CHUNKS_OFFSET :]
         self._drained = np.zeros(wire.CHUNK_COUNT, np.uint32)
+        self._inspections = 0
         # The kernel picks the counter as its own clock only if it runs evenly and in step on all processors.
         has_tsc = platform.machine() == "x86_64" and _CLOCK_SOURCE.exists() and _CLOCK_SOURCE.read_text() == "tsc\n"
-        self._header["use_tsc"] = has_tsc
+        self._header["use_tsc"] = has_tsc and not ticks_are_ns
         self._header["stacks"] = stacks
         watched = np.frombuffer("".join(f"\n{name}\n" for name in watched_kernels).encode(), np.uint8)
         if len(watched) >= (room := self._header["watched_kernels"].size):
@@ -62,6 +63,20 @@ class Pool:
 
     def begin_epoch(self) -> None:
         self._header["epoch"] += 1
+
+    def begin_inspection(self, address: bytes, patience_s: float) -> None:
+        self._inspections += 1
+        self._header["inspector"][0] = np.frombuffer(address, np.uint8)
+        self._header["patience_ms"] = min(max(patience_s * 1000, 1), 1 << 31)
+        self._header["inspection"] = self._inspections
+
+    def end_inspection(self) -> None:
+        self._header["inspection"] = 0
+
+    def misses(self) -> list[int]:
+        """By Miss."""
+        counts: list[int] = self._header["misses"][0].tolist()
+        return counts
 
     @property
     def was_loaded(self) -> bool:

@@ -15,8 +15,12 @@ import numpy as np
 
 from collectors import loader
 from collectors.clock import now_ns
+from collectors.kernels.choice import checked_tool, tool_name
+from collectors.kernels.findings import ToolFacts
+from collectors.kernels.runs import CACHES_OFF, ToolRun
 from collectors.launch import Program, find_program, is_alive
 from collectors.native import wire
+from collectors.origin import origin_here, update_origin
 from collectors.pool import Pool, Segment
 from collectors.profile import APIS, Profile
 from collectors.source_group import SourceGroup
@@ -51,6 +55,7 @@ class Request:
     size_limit: int = DEFAULT_SIZE_LIMIT
     loader: Path | None = None
     watched_kernels: list[str] = field(default_factory=list)  # timed even while others are sampled
+    patience_s: float = 120.0  # the longest that the program waits for a tool, each time
 
 
 class Recorder:
@@ -61,16 +66,21 @@ class Recorder:
         tracing, metrics = request.profile.tracing, request.profile.metrics
         check_metrics(metrics.recorded)
         path = find_program(request.command[0], request.environment) if request.command else None
-        self.pool = Pool(tracing.stacks, request.watched_kernels)
-        environment = request.environment
+        if tool := tool_name(request.profile) if path else "":
+            checked_tool(request.profile, request.spool)
+        # A tool finds its launches in the trace by their calls' times, which it can know only if ticks need no fit.
+        self.pool = Pool(tracing.stacks, request.watched_kernels, ticks_are_ns=bool(tool))
+        environment = (CACHES_OFF if tool not in ("", "events") else {}) | request.environment
         if path:
             environment = loader.inject(environment, path, self.pool.address, request.loader, tracing.apis)
         options = Options(
-            metrics=metrics.recorded if tracing.gpu_metrics else ["none"],
+            metrics=metrics.recorded if tracing.gpu_metrics and tool != "events" else ["none"],  # one client at a time
             metric_period_ns=round(metrics.period_us * 1000),
             packets=tracing.packets,
         )
-        self.facts = Facts(info=_describe(request), options=options)
+        self.facts = Facts(info=_describe(request), options=options, origin=origin_here())
+        self.tool: ToolRun | None = None  # the latest
+        self._tools_started = 0
         self.traced: set[int] = set()
         self.state = wire.State.WAITING
         self._loaders: set[Path] = set()
@@ -81,6 +91,8 @@ class Recorder:
         self.spool = SpoolWriter(request.spool, request.overwrite)
         self.sources = SourceGroup(self.spool.source_folder, options, self.facts.diagnostics)
         try:
+            if tool:
+                self.start_tool(request.profile)
             self._launch(path, environment)
         except BaseException:
             self.sources.stop()
@@ -91,6 +103,25 @@ class Recorder:
     def interrupt(self) -> None:
         """Ends the recording shortly, whether or not the program ends. Safe in a signal handler."""
         self._interrupted_ns = min(self._interrupted_ns, now_ns())
+
+    def start_tool(self, profile: Profile) -> ToolRun:
+        """It sees launches from now on, also of kernels that were built earlier, until its `end` or the recording's."""
+        if self.tool and not self.tool.is_ending:
+            raise GpulaneError(f"the {tool_name(self.tool.facts.profile)} tool is still at work")
+        checked_tool(profile, self.spool.folder)
+        if self.tool:
+            self.tool.finish()
+        self._tools_started += 1
+        facts = ToolFacts(source=f"tool-{self._tools_started}", kernels=profile.kernels, events=profile.events)
+        self.tool = ToolRun(facts, self.spool.source_folder(facts.source), self.pool, self._request.patience_s)
+        self.facts.tools.append(facts)
+        return self.tool
+
+    def forget_tool(self, run: ToolRun) -> None:
+        """Later traces hold nothing of it."""
+        run.kill()
+        self.facts.tools.remove(run.facts)
+        shutil.rmtree(run.folder, ignore_errors=True)
 
     def record(self) -> None:
         while not self.is_over():
@@ -131,6 +162,7 @@ class Recorder:
         if any(map(is_alive, self.pool.owners())):
             time.sleep(SETTLE_NS / 1e9)
         self.pool.drain(take, set())
+        self._finish_tool()
         if self.spool.failure and self.state == wire.State.RECORDING:
             self._enforce_limits(stopped)
         if self._request.command and not self.pool.was_loaded:
@@ -140,10 +172,13 @@ class Recorder:
             self.facts.info["Exit status"] = ending
         self.facts.start_ns = min(self.facts.start_ns, stopped)
         self.facts.finished = True
+        self._update_origin(set())
         self._note_progress(stopped)
         self.pool.close()
 
     def discard(self) -> None:
+        if self.tool:
+            self.tool.kill()
         self.spool.close()
         shutil.rmtree(self.spool.folder)
 
@@ -167,6 +202,17 @@ class Recorder:
         if path:
             self.program.release()
 
+    def _finish_tool(self) -> None:
+        if not self.tool:
+            return
+        is_alone = self._interrupted_ns == NEVER and not any(map(is_alive, self.pool.owners()))
+        self._interrupted_ns = NEVER  # so that only another interrupt costs the reports
+        self.tool.finish(is_alone, is_cancelled=lambda: self._interrupted_ns != NEVER)
+
+    def _update_origin(self, new_pids: set[int]) -> None:
+        if self.facts.origin:
+            update_origin(self.facts.origin, new_pids)
+
     def _enter(self, state: wire.State) -> None:
         self.state = state
         self.pool.set_state(state)
@@ -177,7 +223,10 @@ class Recorder:
     def _do_chores(self, now: int) -> set[int]:
         """Returns the processes that have died."""
         owners = self.pool.owners()
-        self.traced = set(filter(is_alive, owners))
+        known, self.traced = self.traced, set(filter(is_alive, owners))
+        self._update_origin(self.traced - known)
+        if self.tool:
+            self.tool.has_ended()
         # Looking gets rarer as it gets less likely to find anything.
         if not self.pool.was_loaded and (now - self.facts.start_ns) // _CHORE_NS in (1, 2, 5, 10, 25, 50, 150):
             self._loaders.update(*map(loader.loaders_in, self._descendants()))

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -13,11 +14,13 @@ import msgspec
 import numpy as np
 
 from collectors.clock import now_ns
+from collectors.kernels.findings import UNFINISHED_SUFFIX, ToolFacts
 from collectors.native import wire
 from collectors.pool import Segment
 from collectors.sources.base import Options
 from trace_store.errors import GpulaneError
 from trace_store.model import Array, Diagnostic
+from trace_store.origin import Origin
 
 SUFFIX = ".part"
 BLOCK_RECORDS = 1 << 15
@@ -37,6 +40,8 @@ class Facts(msgspec.Struct, kw_only=True):
     info: dict[str, str] = {}
     options: Options = msgspec.field(default_factory=Options)
     sources: list[str] = []  # those that started
+    tools: list[ToolFacts] = []
+    origin: Origin | None = None
     start_ns: int = 0
     stop_ns: int = 0  # of recording
     end_ns: int = 0  # later than that if a limit stopped it while the program ran on
@@ -82,7 +87,7 @@ class SpoolWriter:
         if overwrite and is_abandoned(folder):
             shutil.rmtree(folder)
         elif is_spool(folder) and not is_abandoned(folder):
-            raise GpulaneError(f"another gpulane is recording into {folder}")
+            raise GpulaneError(f"another gpulane is recording into {folder}; under MPI, put {{rank}} in the name")
         try:
             folder.mkdir(0o700)
         except FileExistsError:
@@ -131,8 +136,8 @@ class SpoolWriter:
 
     def link_into(self, folder: Path, facts: Facts) -> None:
         """Makes `folder` a recording of its own, with these facts, that shares this one's files."""
-        unshared = shutil.ignore_patterns(_FACTS)
-        shutil.copytree(self.folder, folder, ignore=unshared, copy_function=os.link, dirs_exist_ok=True)
+        unshared = shutil.ignore_patterns(_FACTS, f"*{UNFINISHED_SUFFIX}")
+        shutil.copytree(self.folder, folder, ignore=unshared, copy_function=_link_if_there, dirs_exist_ok=True)
         (folder / _FACTS).write_bytes(msgspec.json.encode(facts))
 
     def source_folder(self, name: str) -> Path:
@@ -142,7 +147,10 @@ class SpoolWriter:
 
     def size(self) -> int:
         """About what the trace will take."""
-        sources = sum(512 * path.stat().st_blocks for path in self.folder.glob("source-*/*"))
+        sources = 0
+        for path in (*self.folder.glob("source-*/*"), *self.folder.glob("source-*/*/*")):
+            with suppress(FileNotFoundError):  # a tool works there meanwhile
+                sources += 512 * path.stat().st_blocks
         return sources + sum(part.trace_bytes for part in self._parts.values())
 
     def close(self) -> None:
@@ -219,6 +227,11 @@ class SpoolReader:
 
     def _numbered(self, stream: wire.Stream) -> list[tuple[int, Path]]:
         return sorted((int(path.name), path) for path in (self.folder / _name(stream)).iterdir())
+
+
+def _link_if_there(source: str, target: str) -> None:
+    with suppress(FileNotFoundError):
+        os.link(source, target)
 
 
 def _count_records(stream: wire.Stream, data: bytes) -> int:

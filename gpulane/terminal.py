@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -10,9 +11,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from collectors.live import protocol
+from collectors.origin import named_for_rank
 from collectors.recorder import Recorder, Request
-from collectors.saving import save
+from collectors.saving import save, unused_name
 from gpulane.messages import say
+from trace_store.errors import GpulaneError
 from trace_store.output import check_output
 
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
@@ -37,6 +40,16 @@ def passing_signals(
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def trace_path(output: Path | None, command: list[str]) -> Path:
+    """Where the trace of this program goes, given what -o said."""
+    output = named_for_rank(output) if output else unused_name(Path(), command)
+    if output.name.lower().endswith((".json", ".json.gz", ".csv", ".parquet")):
+        raise GpulaneError(f"a recording is a .gpulane file; `gpulane convert` makes {output} from that")
+    if output.exists() and (program := shutil.which(command[0])) and output.samefile(program):
+        raise GpulaneError(f"{output} is the program itself; name the trace something else")
+    return output
 
 
 def record_and_wait(request: Request, output: Path) -> int:

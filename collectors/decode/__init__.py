@@ -7,6 +7,7 @@ from collectors.decode.annotations import Annotations, add_frames
 from collectors.decode.calls import add_calls, add_memory, add_waits
 from collectors.decode.commands import add_commands
 from collectors.decode.context import Context
+from collectors.decode.kernels import add_kernels
 from collectors.decode.submissions import add_submissions
 from collectors.decode.window import WindowWriter
 from collectors.native.wire import Stream
@@ -14,6 +15,7 @@ from collectors.source_group import SourceGroup
 from collectors.spool import Facts, SpoolReader, source_folder
 from trace_store.formats import Progress
 from trace_store.model import DELIMITER, Diagnostic
+from trace_store.origin import attach_origin
 from trace_store.output import check_output
 from trace_store.units import counted, format_duration
 from trace_store.writer import TraceWriter
@@ -52,6 +54,8 @@ def save_trace(spool: Path, output: Path, overwrite: bool, progress: Progress = 
         SourceGroup(partial(source_folder, spool), facts.options, manifest.diagnostics).save(
             facts.sources, context.scene
         )
+        add_kernels(context)
+        attach_origin(writer, facts.origin)
         writer.cover(facts.start_ns, facts.end_ns)
         if facts.end_ns > facts.stop_ns and facts.finished:
             manifest.unrecorded.append((facts.stop_ns, facts.end_ns))

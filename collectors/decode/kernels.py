@@ -1,0 +1,121 @@
+"""Puts each kernel's identity in the trace, and what the tools found inside it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from collectors.decode.context import Context
+from collectors.kernels.choice import tool_name
+from collectors.kernels.findings import FILTERED, LAUNCH_ROWS, TOOL_FOLDER, Finding, ToolFacts, read_findings
+from collectors.kernels.tools import tool_named
+from collectors.native.channel_wire import Miss
+from collectors.spool import source_folder
+from trace_store.errors import GpulaneError
+from trace_store.kernel_reports import LAUNCH, LAUNCHES, REPORTS, Identity, KernelReport
+from trace_store.model import Diagnostic
+
+_MOST_NAMES, _MOST_LISTED = 5, 200
+_MISSES = {
+    Miss.UNREACHABLE: ("the program could not reach the tool's process", ""),
+    Miss.TIMEOUT: ("the tool did not answer in time", "Raise --timeout."),
+    Miss.CALLBACK: ("they were enqueued from a callback, which must not wait", ""),
+}
+
+
+def add_kernels(context: Context) -> None:
+    """Comes after the commands, which tools attach their tracks to."""
+    reports: list[KernelReport] = []
+    for run in context.reader.facts.tools:
+        folder = source_folder(context.reader.folder, run.source)
+        try:
+            name, findings = tool_name(run.profile), read_findings(folder)
+            context.writer.manifest.info["Tool"] = name
+            context.writer.manifest.diagnostics += _diagnostics(run, name, list(findings.values()))
+            if name != "events":  # whose counts are no reports
+                _add_launches(context, folder, {number: place for place, number in enumerate(findings, len(reports))})
+                reports += [finding.report for finding in findings.values()]
+            tool_named(name)(run.profile, folder / TOOL_FOLDER).save(context.scene)
+        except Exception as error:
+            reason = str(error) if isinstance(error, GpulaneError | OSError) else repr(error)
+            message = f"The tool's results could not all be saved: {reason}"
+            context.writer.diagnose(Diagnostic(code="tool-failed", message=message))
+    if context.reader.facts.trigger_ns and any(report.launches for report in reports):
+        message = "The kernel reports sum up all launches since the tool started, also those before this capture."
+        context.writer.diagnose(Diagnostic(code="reports-span", message=message, severity="info"))
+
+    known, text = {(report.identity, report.device) for report in reports}, context.notes.text
+    for note in context.notes.kernels:
+        identity = Identity(name=text(note["name"]), simd=int(note["simd"]), hash=int(note["hash"]))
+        if (key := (identity, text(note["device_name"]).strip())) not in known:
+            known.add(key)
+            reports.append(KernelReport(identity=identity, device=key[1]))
+    if reports:
+        context.writer.attach_document(REPORTS, reports)
+
+
+def _add_launches(context: Context, folder: Path, places: dict[int, int]) -> None:
+    if not places:
+        return
+    lookup = np.full(max(places) + 2, -1)  # rows are written before their findings
+    lookup[list(places)] = list(places.values())
+    launches = np.fromfile(folder / LAUNCH_ROWS, LAUNCH)
+    launches["report"], launches["call"] = lookup.take(launches["report"], mode="clip"), context.to_ns(launches["call"])
+    is_inside = (launches["call"] >= context.scene.start_ns) & (launches["call"] <= context.scene.end_ns)
+    context.writer.attach(LAUNCHES, launches[is_inside & (launches["report"] >= 0)])
+
+
+def _diagnostics(run: ToolFacts, name: str, findings: list[Finding]) -> Iterator[Diagnostic]:
+    if run.failure:
+        message = f"The {name} tool {run.failure}. Its reports lack the launches from shortly before then."
+        yield Diagnostic(code="tool-failed", message=message)
+    for miss, count in zip(Miss, run.misses, strict=False):
+        if count:
+            message = f"The {name} tool missed {_launches(count)}: {_MISSES[miss][0]}."
+            yield Diagnostic(code="tool-missed", message=message, remedy=_MISSES[miss][1], count=count)
+    if count := sum(finding.instrumented for finding in findings):
+        message = f"{_launches(count)} ran instrumented by the {name} tool, so their times are not the kernels' own."
+        remedy = "`gpulane record` gives true times."
+        yield Diagnostic(code="instrumented", message=message, remedy=remedy, count=count, severity="info")
+    if findings and all(finding.report.reason == FILTERED for finding in findings):
+        yield _no_match(run, [finding.report.identity for finding in findings])
+    elif not (findings or run.failure or any(run.misses)):
+        yield Diagnostic(code="no-kernel", message=f"No kernel was launched while the {name} tool was on.")
+    yield from _left_out(findings)
+
+
+def _left_out(findings: list[Finding]) -> Iterator[Diagnostic]:
+    refused: dict[tuple[str, str], list[str]] = defaultdict(list)
+    lost: dict[str, Counter[str]] = defaultdict(Counter)
+    for finding in findings:
+        name, reason = finding.report.identity.name, finding.report.reason
+        if reason and reason != FILTERED and reason not in finding.losses:
+            refused[reason.splitlines()[0].rstrip(":."), finding.remedy].append(name)
+        for why, count in finding.losses.items():
+            lost[why][name] += count
+    for (reason, remedy), names in refused.items():
+        message = f"{_some(names)} ran as {'it is' if len(set(names)) == 1 else 'they are'}: {reason}."
+        yield Diagnostic(code="not-inspected", message=message, remedy=remedy, count=len(names))
+    for why, counts in lost.items():
+        message = f"The reports lack {_launches(counts.total())} of {_some(counts)}: {why}."
+        yield Diagnostic(code="launches-lost", message=message, count=counts.total())
+
+
+def _no_match(run: ToolFacts, kernels: list[Identity]) -> Diagnostic:
+    lines = [f"  {one.name}  type {one.type}  simd {one.simd}  hash {one.hash:#018x}" for one in dict.fromkeys(kernels)]
+    if more := len(lines[_MOST_LISTED:]):
+        lines[_MOST_LISTED:] = [f"  and {more:,} more"]
+    filters = " and ".join(run.kernels.filters)
+    message = "\n".join([f"No kernel matches {filters}. These were launched:", *lines])
+    return Diagnostic(code="no-match", message=message, count=len(kernels))
+
+
+def _some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _MOST_NAMES
+    return ", ".join(distinct[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
+
+
+def _launches(count: int) -> str:
+    return f"{count:,} launch{'es' * (count != 1)}"

@@ -1,0 +1,133 @@
+"""The inspector's end of a process's socket; native/channel_wire.py describes what goes over it."""
+
+import socket
+import struct
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from collectors.kernels.base import Argument, ImageShape, Launch
+from collectors.native import channel_wire as wire
+from collectors.native.channel_wire import Message, Passed, Piece
+
+_USUAL_BYTES = 1 << 16
+_MOST_KEPT_BYTES = 256 << 20
+
+
+class Part(NamedTuple):
+    tag: int
+    position: int  # the piece's `index`
+    data: memoryview
+
+
+@cache
+def _packing(layout: np.dtype[np.void]) -> struct.Struct:
+    return struct.Struct("<" + "".join("Q" if layout[name].itemsize == 8 else "i" for name in layout.names or ()))
+
+
+_HEADER, _LAUNCH, _PLAN = map(_packing, (wire.PIECE_HEADER, wire.LAUNCH_FACTS, wire.PLAN_FACTS))
+_ARGUMENTS_FROM = _HEADER.size + _LAUNCH.size + 8
+
+
+def facts_of(layout: np.dtype[np.void], data: memoryview) -> SimpleNamespace:
+    return SimpleNamespace(**dict(zip(layout.names or (), _packing(layout).unpack_from(data), strict=True)))
+
+
+def parts_of(body: memoryview) -> list[Part]:
+    parts, offset = [], 0
+    while offset < len(body):
+        size, tag, index = _HEADER.unpack_from(body, offset)
+        offset += _HEADER.size
+        parts.append(Part(tag, index, body[offset : offset + size]))
+        offset += size + 8 & ~7
+    return parts
+
+
+def packed(pieces: Iterable[tuple[Piece, bytes]]) -> bytes:
+    return b"".join([_HEADER.pack(len(data), tag, 0) + data + bytes(8 - len(data) % 8) for tag, data in pieces])
+
+
+class Question(NamedTuple):
+    token: int
+    subject: int
+    call_ticks: int
+    needs_program: bool
+    launch: Launch
+
+
+def question_of(body: memoryview) -> Question:
+    token, number, ticks, call_ns, *sizes, subject, pid, dimensions, needs = _LAUNCH.unpack_from(body, _HEADER.size)
+    launch = Launch(
+        number=number,
+        pid=pid,
+        call_ns=call_ns,
+        dimensions=dimensions,
+        global_size=(sizes[0], sizes[1], sizes[2]),
+        local_size=(sizes[3], sizes[4], sizes[5]) if sizes[3] else None,
+        offset=(sizes[6], sizes[7], sizes[8]),
+        arguments=_arguments(bytes(body[_ARGUMENTS_FROM:])),
+    )
+    return Question(token, subject, ticks, bool(needs), launch)
+
+
+@lru_cache(256)
+def _arguments(pieces: bytes) -> tuple[Argument, ...]:
+    return tuple(_argument(bytes(part.data)) for part in parts_of(memoryview(pieces)))
+
+
+@lru_cache(1024)
+def _argument(data: bytes) -> Argument:
+    facts = facts_of(wire.ARGUMENT_FACTS, memoryview(data))
+    size = facts.width, facts.height, facts.depth
+    shape = ImageShape(facts.image_type, facts.channel_order, facts.channel_type, size, facts.element_bytes)
+    return Argument(
+        kind=cast(Any, Passed(facts.kind).name.lower()),
+        size=facts.size,
+        value=data[wire.ARGUMENT_FACTS.itemsize :],
+        memory=facts.memory,
+        offset=facts.offset,
+        image=shape if facts.kind == Passed.IMAGE else None,
+    )
+
+
+class Connection:
+    def __init__(self, connected: socket.socket) -> None:
+        self.socket = connected
+        self._buffer = _room(_USUAL_BYTES)
+        self._filled = 0
+
+    def receive(self) -> Iterator[tuple[int, memoryview]]:
+        """The messages that one read completes. Each is valid until the next. Raises EOFError or OSError."""
+        if not (count := self.socket.recv_into(self._buffer[self._filled :])):
+            raise EOFError
+        self._filled += count
+        start = needed = 0
+        while self._filled - start >= _HEADER.size:
+            size, message, _ = _HEADER.unpack_from(self._buffer, start)
+            if self._filled - start < (needed := _HEADER.size + size):
+                break
+            yield message, self._buffer[start + _HEADER.size : start + needed]
+            start, needed = start + needed, 0
+        rest = self._buffer[start : self._filled]
+        is_unfit = needed > len(self._buffer) or (start and len(self._buffer) > _MOST_KEPT_BYTES)
+        if is_unfit:
+            self._buffer = _room(max(needed, len(rest)) + _USUAL_BYTES)
+        if start or is_unfit:
+            self._buffer[: len(rest)] = rest
+        self._filled = len(rest)
+
+    def send_plan(self, facts: tuple[int, ...], more: bytes = b"") -> None:
+        self._send(Message.PLAN, packed([(Piece.FIXED, _PLAN.pack(*facts))]) + more)
+
+    def send_done(self) -> None:
+        self._send(Message.DONE, b"")
+
+    def _send(self, message: Message, body: bytes) -> None:
+        self.socket.sendall(_HEADER.pack(len(body), message, 0) + body)
+
+
+def _room(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data

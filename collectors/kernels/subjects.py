@@ -1,0 +1,160 @@
+"""The kernels that the program has launched, and what the tool makes of each."""
+
+import hashlib
+import os
+import re
+import traceback
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from collectors.kernels.base import CannotInspect, DeviceName, Inspection, Kernel, Tool
+from collectors.kernels.channel import Part, facts_of
+from collectors.kernels.findings import FILTERED, Finding
+from collectors.kernels.programs import Program, Unit, program_of
+from collectors.loader import without_injection
+from collectors.native.channel_wire import KERNEL_FACTS, Piece
+from collectors.native.constants import CONSTANTS
+from collectors.replay.includes import included_files
+from collectors.sources.base import pci_address
+from trace_store.errors import GpulaneError
+from trace_store.kernel_filters import KernelFilter
+from trace_store.kernel_reports import Identity, KernelReport
+
+_CLEAR_CACHE = "If the program caches its kernels, clear that cache once and run it under gpulane again."
+
+
+@dataclass
+class Subject:
+    """One kernel on one device, in however many programs and processes."""
+
+    number: int
+    kernel: Kernel
+    program: Program
+    unit: Unit | None
+    reason: str = ""  # why it runs as it is, from now on
+    remedy: str = ""
+    sourceless: str = ""  # why the tool is given no source
+    has_variables: bool = False
+    inspection: Inspection | None = None
+    recipe: bytes = b""
+    collected: int = 0
+    instrumented: int = 0
+    losses: Counter[str] = field(default_factory=Counter)
+
+    def begin(self, tool: Tool) -> None:
+        try:
+            inspection = tool.inspect(self.kernel)
+            if inspection.rewritten and self.has_variables:
+                raise CannotInspect("its program has global variables, which a rewritten copy would not share")
+            if inspection.rewritten and self.unit:
+                self.recipe = self.program.recipe(self.unit, inspection.rewritten)
+            self.inspection = inspection
+        except Exception as error:
+            self.reason = self.sourceless or explained(error)
+            self.remedy = _CLEAR_CACHE if self.sourceless and self.program.binary and not self.program.is_il else ""
+
+    def finding(self, tool_name: str) -> Finding:
+        report = KernelReport(identity=self.kernel.identity)
+        reason = self.reason or ("" if self.inspection else "none of its launches is in the chosen range")
+        try:
+            report = self.inspection.report() if self.inspection and (self.collected or not reason) else report
+        except Exception as error:
+            reason = explained(error)
+        losses = {why: count for why, count in self.losses.items() if why != reason}
+        report.notes = [*report.notes, *(f"Launches left out, as {why}: {count:,}." for why, count in losses.items())]
+        if self.collected and len(self.program.units) > 1:
+            report.notes.append("Functions that were compiled apart from the kernel and linked to it are left out.")
+        report.reason = reason or report.reason or ("" if self.collected else next(iter(losses), ""))
+        report.device, report.tool, report.launches = self.kernel.device.name, tool_name, self.collected
+        return Finding(report=report, remedy=self.remedy, losses=losses, instrumented=self.instrumented)
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, CannotInspect | GpulaneError):
+        return printable(str(error))
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return printable(f"the tool failed with {error!r} at {Path(place.filename).name}:{place.lineno}")
+
+
+def printable(text: str) -> str:
+    return os.fsencode(text).decode(errors="replace")
+
+
+class Subjects:
+    def __init__(self, filters: KernelFilter, needs_source: bool) -> None:
+        self._filters, self._needs_source = filters, needs_source
+        self._by_sameness: dict[object, Subject] = {}
+        self.by_id: dict[int, Subject] = {}
+
+    def all(self) -> list[Subject]:
+        return list(self._by_sameness.values())
+
+    def introduce(self, parts: list[Part]) -> Subject:
+        facts = facts_of(KERNEL_FACTS, parts[0].data)
+        program = program_of(parts, facts.program_hash, facts.device)
+        kernel = _kernel_of(parts, program)
+        fresh = Subject(len(self._by_sameness), kernel, program, program.unit_of(kernel.identity.name))
+        included = b""
+        if not self._filters.takes(kernel.identity):
+            fresh = Subject(fresh.number, replace(kernel, binary=b""), Program(program.hash), None, FILTERED)
+        elif self._needs_source:
+            included = _give_source(fresh)
+            is_modern = re.search(r"-cl-std=CL(?!1)", fresh.kernel.options)
+            fresh.has_variables = bool(facts.variable_bytes and is_modern)
+        sameness = kernel.identity, kernel.device, included, fresh.sourceless
+        subject = self.by_id[facts.subject] = self._by_sameness.setdefault(sameness, fresh)
+        return subject
+
+
+def _kernel_of(parts: list[Part], program: Program) -> Kernel:
+    facts = facts_of(KERNEL_FACTS, parts[0].data)
+    named = (Piece.NAME, Piece.PLATFORM, Piece.DEVICE, Piece.DRIVER)
+    texts = {part.tag: str(part.data, "utf-8", "replace").strip() for part in parts if part.tag in named}
+    entries = (os.fsdecode(bytes(part.data)).partition("=") for part in parts if part.tag == Piece.ENVIRONMENT)
+    pci = facts.pci_domain, facts.pci_bus, facts.pci_device, facts.pci_function
+    return Kernel(
+        identity=Identity(name=texts[Piece.NAME], simd=facts.simd, hash=facts.hash ^ facts.program_hash ^ program.hash),
+        device=DeviceName(
+            platform=texts[Piece.PLATFORM],
+            name=texts[Piece.DEVICE],
+            driver_version=texts[Piece.DRIVER],
+            is_cpu=bool(facts.device_type & CONSTANTS["CL_DEVICE_TYPE_CPU"]),
+            compute_units=facts.compute_units,
+            pci_address=pci_address(*pci) if facts.has_pci else "",
+        ),
+        pid=facts.pid,
+        binary=program.binary,
+        environment=without_injection({name: value for name, equals, value in entries if name and equals}),
+    )
+
+
+def _with_source(kernel: Kernel, unit: Unit) -> Kernel:
+    return replace(
+        kernel,
+        source=unit.source.decode(errors="replace"),
+        options=os.fsdecode(unit.options),
+        headers={os.fsdecode(name): text.decode(errors="replace") for name, text in unit.headers.items()},
+        folder=Path(os.fsdecode(unit.folder)),
+    )
+
+
+def _give_source(subject: Subject) -> bytes:
+    """Unless it would no longer build to what the program runs. Returns a digest of the files that it includes."""
+    program, digest = subject.program, hashlib.sha256()
+    if not subject.unit:
+        given = "SPIR-V" if program.is_il else "a binary" if program.binary else "a built-in kernel or an extension"
+        subject.sourceless = f"the program gave no source, only {given}"
+        return b""
+    try:
+        for unit in program.units:
+            for path, text in included_files(_with_source(subject.kernel, unit), unit.source).items():
+                status = Path(path).stat()
+                if max(status.st_mtime_ns, status.st_ctime_ns) > unit.built_ns:
+                    raise CannotInspect(f"{path} has changed since the program was built")
+                digest.update(text)
+    except Exception as error:
+        subject.sourceless, subject.unit = explained(error), None
+        return b""
+    subject.kernel = _with_source(subject.kernel, subject.unit)
+    return digest.digest()

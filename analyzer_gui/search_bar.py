@@ -93,6 +93,8 @@ class SearchBar(QWidget):
         text, matches, problem = self.box.text(), None, ""
         if self._mode == "substring" and looks_like_filters(text):
             self._show(text, "filter")
+        elif self._mode == "filter" and len(text) > 1 and text.isidentifier():
+            self._show(text, "substring")
         try:
             matches = Matches(document.data, match_names(document.data, text, self._mode)) if text else None
         except GpulaneError as error:

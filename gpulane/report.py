@@ -9,11 +9,12 @@ from gpulane.kernel_report import TOP_LINES, report_lines, report_record
 from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.analysis.counter_means import counter_means
 from trace_store.analysis.kernel_launches import OVERHEAD, inspected_launches
-from trace_store.analysis.metrics import METRICS, Reading, energy, kernel_metrics
+from trace_store.analysis.metrics import Reading, energy, kernel_metrics
 from trace_store.analysis.statistics import RangeStatistics, range_statistics
 from trace_store.analysis.statistics_table import COLUMNS, PERCENTILES, Table
 from trace_store.csv_text import write_csv
 from trace_store.data import TraceData
+from trace_store.device_metrics import METRICS
 from trace_store.hardware_events import events_of
 from trace_store.kernel_reports import KernelReport
 from trace_store.units import format_duration, format_value

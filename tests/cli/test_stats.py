@@ -6,9 +6,10 @@ import pytest
 
 import gpulane
 from gpulane.report import print_summary
+from tests.kernels.reported import write_reported
 from tests.support import run_gpulane
 from trace_store.data import TraceData
-from trace_store.model import COMMAND, SLICE, Category, Diagnostic, Track, rows
+from trace_store.model import COMMAND, SAMPLE, SLICE, Category, Diagnostic, Track, rows
 from trace_store.writer import TraceWriter
 
 EPOCH = 1_712_195_495_406_752_797
@@ -118,6 +119,10 @@ def test_an_empty_trace_says_so(tmp_path):
         (["--from", "2us", "--to", "1us"], "later than"),
         (["--from", "1s"], "lasts 8.00 µs"),
         (["--to", "soon"], "soon"),
+        (["--filter", "I:nam:blur"], "'nam' is not one of"),
+        (["--filter", "I:name:blur,X:simd:8"], "no kernel’s SIMD width"),
+        (["--filter", "X:hash:0x1"], "no kernel’s hash"),
+        (["--rt_kernels_only", "--skip_rt_kernels"], "leave no kernel"),
     ],
 )
 def test_bad_options_are_explained(trace, options, message):
@@ -133,3 +138,55 @@ def test_the_python_api_has_the_same_tables(trace):
     assert opened.statistics(EPOCH + 1500, EPOCH + 3500)["kernels"].total_ns.tolist() == [2000]
     with pytest.raises(gpulane.GpulaneError, match="before its start"):
         opened.statistics(EPOCH + 2, EPOCH)
+
+
+def test_filters_narrow_the_kernels_and_nothing_else(trace):
+    whole, narrowed = (json.loads(stats(trace, "--json", *more)) for more in ([], ["--filter", "X:subname:ken"]))
+    assert narrowed == whole | {"kernels": whole["kernels"][:1]}
+    assert json.loads(stats(trace, "--json", "--skip_rt_kernels")) == whole
+    assert gpulane.open(trace).statistics(filters=["I:name:broken"])["kernels"].name.tolist() == ["broken"]
+
+
+@pytest.mark.parametrize("options", [["--filter", "I:name:blu"], ["--rt_kernels_only"]])
+def test_a_filter_that_matches_nothing_lists_the_kernels(trace, options):
+    done = run_gpulane("stats", trace, "--json", *options)
+    assert json.loads(done.stdout)["kernels"] == []
+    assert "no kernel matches the filter. The trace has: blur; broken" in done.stderr
+
+
+def test_what_tools_found_is_in_text_and_json(tmp_path):
+    trace = write_reported(tmp_path / "t.gpulane")
+    text = stats(trace, "--filter", "I:simd:32", "--top", "1")
+    for expected in ("Instrumented", "include the tool’s own work", "return fmin(value, 0.25f);", "3 more lines"):
+        assert expected in text
+    assert "scatter" not in text
+
+    found = json.loads(stats(trace, "--json"))
+    assert pick(found["kernels"], "name", "count", "instrumented")[:3] == [
+        ("relax", 4, 2),
+        ("gemm", 3, 2),
+        ("unseen", 1, 0),
+    ]
+    relax, scatter, closed, *_ = found["kernel_reports"]
+    assert pick([relax], "name", "type", "simd", "hash") == [("relax", "CS", 32, "0xabcdef0123456789")]
+    assert pick(relax["lines"], "file", "line", "count")[:2] == [("shade.h", 3, 200), ("program.cl", 7, 200)]
+    assert pick(relax["measures"], "key", "basis")[0] == ("cost", "modelled")
+    assert pick(scatter["faults"][0]["places"], "line", "source")[1] == (12, "int seen = out[0];")
+    assert "binary" in closed["reason"]
+
+
+@pytest.mark.parametrize("most_samples", [100, 2])
+def test_a_trace_of_counters_alone_has_their_means(tmp_path, monkeypatch, most_samples):
+    with TraceWriter(tmp_path) as writer:
+        track = writer.track(Track(name="Fan", kind="counter", unit="%"))
+        writer.add(rows(SAMPLE, track=track, start=[1000, 4000, 5000, 9000], value=[10, 50, float("nan"), -20]))
+        writer.cover(0, 10_000)
+        writer.save(trace := tmp_path / "t.gpulane")
+    monkeypatch.setattr("trace_store.analysis.counter_means.MOST_SAMPLES", most_samples)
+    print_summary(TraceData.open(trace), file := io.StringIO())
+    if most_samples == 2:
+        assert float(file.getvalue().split("Fan  ~")[1].split("%")[0]) == pytest.approx(12, abs=1)
+        return
+    assert "Fan  12%" in file.getvalue()
+    found = json.loads(stats(trace, "--json", "--from", "3us", "--to", "6us"))
+    assert pick(found["counters"], "name", "unit", "value", "estimate") == [("Fan", "%", 30, False)]

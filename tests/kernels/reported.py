@@ -60,17 +60,25 @@ def _reports():
             Measure(key="global_bytes", title="Global memory", unit="B", basis="derived"),
         ],
         lines=[
-            Line(place=at(5), values={"cost": 100, "count": 20, "global_bytes": 80}, assembly="ld.global.f32 %f1, [%rd1];"),
+            Line(
+                place=at(5),
+                values={"cost": 100, "count": 20, "global_bytes": 80},
+                assembly="ld.global.f32 %f1, [%rd1];",
+            ),
             Line(place=at(6), values={"cost": 50, "count": 220}),
             Line(place=at(7), values={"cost": 250, "count": 200, "flops": 200}, note=HOSTILE),
-            Line(place=at(3, 1), values={"cost": 600, "count": 200, "flops": 200}, assembly="min.f32 %f2, %f1, 0f3E800000;"),
+            Line(
+                place=at(3, 1),
+                values={"cost": 600, "count": 200, "flops": 200},
+                assembly="min.f32 %f2, %f1, 0f3E800000;",
+            ),
         ],
         blocks=[Block(function="relax", places=[at(6), at(7)], count=200)],
         totals={"flops": 8_000_000, "global_bytes": 2_000_000},
         operations={"float": 300, "load": 100, "atomic": 0},
         notes=["Costs come from a model."],
         ceilings=Ceilings(flops_per_second=1e12, bytes_per_second=1e11, method="Made up for a test."),
-    )  # fmt: skip
+    )
     scatter = KernelReport(
         identity=Identity(name="scatter", simd=16, hash=0x12345),
         device="Test GPU",

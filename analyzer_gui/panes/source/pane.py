@@ -3,6 +3,8 @@
 import shlex
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PySide6.QtCore import QSignalBlocker, Qt, Signal, SignalInstance
@@ -23,6 +25,15 @@ from trace_store.kernel_reports import KernelReport, Place
 from trace_store.model import Category
 
 _CHOOSER_WIDTH = 230
+
+
+class _Reading(NamedTuple):
+    """Where the user was in a trace, for when its tab is in front again."""
+
+    followed: int | None
+    number: int
+    place: Place | None
+    heat_key: str
 
 
 def _chooser(name: str) -> QComboBox:
@@ -51,6 +62,7 @@ class SourcePane(Pane):
         self._followed: int | None = None
         self._swatches: list[int] = []
         self._heat_key = ""
+        self._readings: WeakKeyDictionary[Document, _Reading] = WeakKeyDictionary()
         self.kernels, self.files, self.caption = _chooser("Kernel"), _chooser("File"), Caption()
         self.enlarge = QAction(
             icon("unfold"), "Enlarge", self, checkable=True, toolTip="Give the source most of the window"
@@ -85,7 +97,7 @@ class SourcePane(Pane):
         self.kernels.activated.connect(self._show_kernel)
         self.files.activated.connect(self._show_file)
         self.enlarge.toggled.connect(self.room_wanted)
-        self.view.line_chosen.connect(lambda: self.side.follow(self.view.place))
+        self.view.line_chosen.connect(self._note_place)
         self.view.measure_chosen.connect(self._heat_with)
         self.side.place_chosen.connect(self._show_place)
 
@@ -112,6 +124,9 @@ class SourcePane(Pane):
             return
         if is_new := not self.kernels.count():
             self._offer_kernels(document, reports)
+            if reading := self._readings.get(document):
+                self._followed, self._heat_key, is_new = reading.followed, reading.heat_key, False
+                self._show_kernel(reading.number, reading.place)
         number = report_for(data, row) if row != self._followed else None
         is_other_kernel = number is None and row not in (None, self._followed) and data.category(row) == Category.KERNEL
         self._followed = row
@@ -180,6 +195,11 @@ class SourcePane(Pane):
             self.view.fill(findings, place.file)
         if has_text and self.view.place != place:
             self.view.show_line(place.line)
+
+    def _note_place(self) -> None:
+        self.side.follow(place := self.view.place)
+        if self.document:
+            self._readings[self.document] = _Reading(self._followed, self.kernels.currentIndex(), place, self._heat_key)
 
     def _heat_with(self, key: str) -> None:
         self._heat_key = key

@@ -1,0 +1,131 @@
+import io
+
+import msgspec
+import pytest
+
+import gpulane
+from gpulane.kernel_report import show_reports
+from tests.kernels.reported import HUGE, US, ZERO, at, write_reported
+from trace_store.analysis.kernel_choice import KernelChoice, split_filters
+from trace_store.analysis.roofline import NoPlace, roofline_point, verdict
+from trace_store.analysis.statistics import range_statistics
+from trace_store.data import TraceData
+from trace_store.kernel_reports import Fault, Line, reports_of
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write_reported(tmp_path_factory.mktemp("reports") / "t.gpulane")
+
+
+@pytest.fixture
+def data(path):
+    return TraceData.open(path)
+
+
+def shown(data):
+    show_reports(data, file := io.StringIO())
+    return file.getvalue()
+
+
+def test_the_terminal_report(data):
+    text = shown(data)
+    in_order = [
+        "relax  (CS, SIMD 32, hash 0xabcdef0123456789)", "hotspots saw 2 launches on Test GPU", "Cost (modelled)",
+        "shade.h:3", "60.0%", "return fmin(value, 0.25f);", "program.cl:7", "program.cl:5", "program.cl:6",
+        "FLOPs (derived) 8,000,000", "float 75.0%; load 25.0%\n", "Costs come from a model.",
+        "Fault (race): A write and a read of out (63×)", "program.cl:11  out[0] = get_global_id(0);",
+        "program.cl:12  int seen = out[0];", "Ran as it is: it was given only as a binary",
+    ]  # fmt: skip
+    places = [text.index(words) for words in in_order]
+    assert places == sorted(places)
+    assert "\x1b" not in text
+
+
+def test_places_that_a_report_does_not_hold_read_as_blank(data, tmp_path):
+    lines = [Line(place=place, values={"count": 1}) for place in (at(999), at(0), at(1, file=9), at(1, file=-1))]
+    odd = msgspec.structs.replace(reports_of(data)[0], lines=lines, faults=[Fault(kind="race", message="x")])
+    trace = write_reported(tmp_path / "odd.gpulane", [odd])
+    assert "program.cl:999" in shown(TraceData.open(trace))
+    assert set(gpulane.open(trace).lines().source) == {""}
+    assert gpulane.open(trace).faults().line.isna().all()
+
+
+def test_data_frames(path):
+    trace = gpulane.open(path)
+    lines = trace.lines()
+    assert list(lines.columns[:4]) == ["kernel", "file", "line", "count"]
+    assert lines.set_index(["kernel", "file", "line"])["count"].to_dict() == {
+        ("relax", "program.cl", 5): 20, ("relax", "program.cl", 6): 220, ("relax", "program.cl", 7): 200,
+        ("relax", "shade.h", 3): 200, ("scatter", "program.cl", 11): HUGE, ("scatter", "program.cl", 12): 64,
+    }  # fmt: skip
+    assert (lines.flops.sum(), lines.flops.isna().sum(), lines.attrs["basis"]["cost"]) == (400, 4, "modelled")
+    assert trace.kernels().loc[0, ["kernel", "hash", "flops"]].tolist() == ["relax", "0xabcdef0123456789", 8_000_000]
+    assert trace.blocks().loc[0, ["line", "count", "places"]].tolist() == [
+        6,
+        200,
+        [("program.cl", 6), ("program.cl", 7)],
+    ]
+    assert trace.faults().loc[0, ["kernel", "kind", "line", "other_line"]].tolist() == ["scatter", "race", 11, 12]
+
+
+def test_other_traces_have_empty_frames_and_no_report(tmp_path):
+    path = write_reported(tmp_path / "t.gpulane", reports=[])
+    trace = gpulane.open(path)
+    assert [len(frame) for frame in (trace.lines(), trace.kernels(), trace.blocks(), trace.faults())] == [0] * 4
+    assert trace.lines().dtypes[["line", "count"]].tolist() == ["int64", "int64"]
+    assert shown(TraceData.open(path)) == ""
+
+
+@pytest.mark.parametrize(
+    ("typed", "expected"),
+    [
+        ("X:name:relax X:name:unseen", {"gemm": (3, 125, 2), "closed": (1, 20, 0), "scatter": (1, 10, 1)}),
+        ("I:subname:sca, I:name:closed", {"closed": (1, 20, 0), "scatter": (1, 10, 1)}),
+        ("--filter I:type:CS --filter='I:hash:0x12345' --skip_rt_kernels", {"scatter": (1, 10, 1)}),
+        ("I:simd:16", {"gemm": (1, 70, 1), "scatter": (1, 10, 1)}),  # one of the two builds of gemm
+        ("I:name:gemm X:hash:10", {"gemm": (1, 50, 1)}),
+        ("--rt_kernels_only", {}),
+    ],
+)
+def test_filters_on_a_trace(data, typed, expected):
+    found = range_statistics(data, kernels=KernelChoice(data, split_filters(typed)))
+    table = found.tables["kernels"]
+    assert {r["name"]: (r["count"], r["total_ns"] // US, r["instrumented"]) for r in table.records()} == expected
+    for name, record in zip(table.ids, table.records(), strict=True):
+        assert record["share"] == pytest.approx(record["total_ns"] / (1525 * US))
+        assert data.duration(found.longest(name)) == record["max_ns"] == record["p99_ns"]
+
+
+def test_a_filter_says_what_it_cannot_know(data):
+    unknown, divided = KernelChoice(data, ["I:simd:16"]).remarks
+    assert "SIMD width of 1 kernel is not known" in unknown
+    assert "of gemm, only some builds match" in divided
+
+
+def test_instrumented_launches_are_counted_in_a_range(data):
+    (relax,) = range_statistics(data, ZERO + 110 * US, ZERO + 2020 * US).tables["kernels"].records()
+    assert (relax["count"], relax["instrumented"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("plain", "microseconds", "is_instrumented"),
+    [
+        ([(40, 10), (900, 99), (10, 20)], 40 + 10, False),
+        ([(40, 10), (900, 99)], 100 + 300, True),  # nothing plain did the work of the second counted launch
+        ([], 100 + 300, True),
+    ],
+)
+def test_the_roofline_prefers_plain_launches_that_did_the_same_work(tmp_path, plain, microseconds, is_instrumented):
+    launches = [("relax", 0, 100, 10), ("relax", 0, 300, 20), *(("relax", None, *own) for own in plain)]
+    point = roofline_point(TraceData.open(write_reported(tmp_path / "t.gpulane", launches=launches)), 0)
+    assert point[:3] == (4, pytest.approx(8e6 / (microseconds * 1e-6)), is_instrumented)
+    assert ("lower bound" in point.timing) == ("At least" in verdict(point, None)) == is_instrumented
+
+
+def test_the_roofline_names_its_roof_or_says_why_there_is_none(data):
+    point, roof = roofline_point(data, 0), reports_of(data)[0].ceilings
+    assert verdict(point, roof) == "100 GFLOP/s at 4 FLOPs per byte: 25% of the memory roof."
+    assert verdict(point._replace(flops_per_byte=50), roof).endswith("10% of the compute roof.")
+    with pytest.raises(NoPlace, match="--tool hotspots"):
+        roofline_point(data, 1)

@@ -2,9 +2,9 @@ import shutil
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from PySide6.QtGui import QImage
 
@@ -80,15 +80,17 @@ def test_ctrl_c_closes_the_window_and_keeps_the_view(pipeline, tmp_path):
     with subprocess.Popen(
         [GPULANE, "view", pipeline, "second.gpulane", "--frame-delimiter", "sobel"], stderr=subprocess.DEVNULL
     ) as process:
-        # Of its handlers, that for SIGHUP is the last to be installed.
-        while process.poll() is None and not caught_signals(process.pid) >> signal.SIGHUP - 1 & 1:
-            time.sleep(0.05)
+        while process.poll() is None and not is_idle(process.pid):
+            pass
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
     assert len(list(tmp_path.glob("XDG_*/gpulane/**/*.json"))) == 2
     assert '"frame_delimiter":"sobel"' in next(tmp_path.glob("XDG_*/gpulane/views/*.json")).read_text()
 
 
-def caught_signals(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1], 16) for line in lines if line.startswith("SigCgt"))
+def is_idle(pid):
+    """As it is only in its event loop."""
+    process = psutil.Process(pid)
+    before = sum(process.cpu_times()[:2])
+    time.sleep(0.5)
+    return 0 < before > sum(process.cpu_times()[:2]) - 0.015 and process.status() == psutil.STATUS_SLEEPING

@@ -10,7 +10,7 @@ from analyzer_gui.live.history import KEPT_S, History
 from analyzer_gui.live.session import Session
 from analyzer_gui.state.saved import read_saved, write_saved
 from collectors.live.protocol import Series
-from trace_store.analysis.metrics import METRICS
+from trace_store.device_metrics import METRICS
 from trace_store.errors import GpulaneError
 
 MOST_UNITS = 2  # on one chart: an axis on either side

@@ -27,7 +27,7 @@ from collectors.live.places import trace_folder
 from collectors.profile import Keys, Metrics, Profile, Tracing
 from collectors.profiles import parse_shortcut
 from collectors.sources.gpu.selection import COUNTED, SETS
-from trace_store.analysis.metrics import METRICS
+from trace_store.device_metrics import METRICS
 from trace_store.errors import GpulaneError
 
 _APIS: dict[Any, str] = {"opencl": "OpenCL", "opengl": "OpenGL", "vulkan": "Vulkan", "vaapi": "VA-API", "itt": "ITT"}

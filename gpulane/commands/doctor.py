@@ -77,7 +77,7 @@ def _metrics(sources: list["Source"]) -> Report:
     from collectors.sources.gpu.isolated import IsolatedSource
     from collectors.sources.gpu.selection import COUNTED
     from gpulane.messages import say
-    from trace_store.analysis.metrics import METRICS
+    from trace_store.device_metrics import METRICS
     from trace_store.errors import GpulaneError
 
     counters = []

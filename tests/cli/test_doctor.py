@@ -7,7 +7,7 @@ from collectors.drivers import drivers
 from collectors.loader import find_loader
 from collectors.sources import SOURCES
 from tests.support import run_gpulane
-from trace_store.analysis.metrics import METRICS
+from trace_store.device_metrics import METRICS
 
 CLEAN = {"OCL_ICD_FILENAMES": None, "OCL_ICD_VENDORS": None}
 

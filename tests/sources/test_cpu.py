@@ -12,9 +12,9 @@ import gpulane
 from collectors.clock import now_ns
 from collectors.recorder import Recorder, Request
 from collectors.saving import save
+from collectors.sources import kernel_files
 from collectors.sources.cpu import logs, machine, perf
 from collectors.sources.cpu.threads import MOST_SWITCHES_PER_SECOND
-from collectors.sources.gpu import kernel_files
 from collectors.spool import spool_of
 from tests import opencl
 from tests.guest.support import build_workload, check_threads, reports_in, states_of, time_in

@@ -4,7 +4,7 @@ from collectors.sources.base import Options
 from collectors.sources.gpu.hwmon import GpuSensors
 from collectors.sources.gpu.series import Gpu, Series, SeriesLog
 from tests.sources import gpu_stand_ins as rig
-from trace_store.analysis.metrics import METRICS
+from trace_store.device_metrics import METRICS
 
 
 @pytest.mark.parametrize(("has_program", "kept"), [(True, []), (False, ["GPU power"])])

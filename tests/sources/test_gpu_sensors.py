@@ -15,7 +15,8 @@ from collectors.sources.gpu.rapl import ProcessorPower
 from collectors.sources.gpu.series import Gpu, Series, SeriesLog
 from tests.sources import gpu_stand_ins as rig
 from tests.sources.gpu_stand_ins.fixtures import root  # noqa: F401
-from trace_store.analysis.metrics import METRICS, energy, metrics_during
+from trace_store.analysis.metrics import energy, metrics_during
+from trace_store.device_metrics import METRICS
 from trace_store.model import COMMAND, Category, Track, rows
 
 CPU = Device(name="CPU", is_cpu=True, compute_units=2)

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import gpulane
+from collectors.sources import kernel_files
 from collectors.sources.base import Device, Options, Scene
-from collectors.sources.gpu import kernel_files
 from collectors.sources.packets import SOURCES, kernel, reader
 from trace_store.analysis.links import links_of
 from trace_store.data import TraceData

@@ -1,91 +1,19 @@
-"""Device metrics under names that all vendors share, and what they read during a command, a kernel or a range."""
+"""What a device's metrics read during a command, a kernel or a range."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from trace_store.data import TraceData
-from trace_store.model import NO_TRACK, SAMPLE, Array, Category, Ints, rows
+from trace_store.model import NO_TRACK, Array, Category, Ints
 
 COMMAND_TIMES = "OpenCL command times"  # the source of tracks that say nothing new about a command
 HARDWARE = "Hardware"  # devices with the same such `info` share the counters of a group that has it too
 MOST_LAUNCHES = 1 << 14  # a device with more in the range is read at this many instants instead
 MOST_SAMPLES = 1 << 20  # likewise a counter with more
 TRUSTED_PERIODS = 4  # in a shorter span, the samples at its edges can outweigh those inside
-
-
-class Metric(NamedTuple):
-    name: str
-    unit: str
-    meaning: str
-
-
-# By the key that `--metric` takes, in the order shown.
-METRICS = {
-    "eu-active": Metric("GPU EUs Active", "%", "Share of time that execution units issue instructions"),
-    "eu-stalled": Metric("GPU EUs Stalled", "%", "Share of time that they hold work but wait, mostly for memory"),
-    "eu-idle": Metric("GPU EUs Idle", "%", "Share of time that they hold no work"),
-    "busy": Metric("GPU busy", "%", "Share of time that the GPU has any work"),
-    "occupancy": Metric("Occupancy", "%", "Share of the hardware's thread slots in use"),
-    "memory-read": Metric("GPU memory reads", "B/s", "Bytes read from the GPU's memory"),
-    "memory-write": Metric("GPU memory writes", "B/s", "Bytes written to the GPU's memory"),
-    "cache-hit": Metric("Cache hit rate", "%", "Share of lookups that hit the GPU's last cache level"),
-    "bus-in": Metric("Bus to GPU", "B/s", "Bytes that reach the GPU over PCIe"),
-    "bus-out": Metric("Bus from GPU", "B/s", "Bytes that leave the GPU over PCIe"),
-    "utilisation": Metric("GPU utilisation", "%", "The driver's smoothed share of time with any work; not EU activity"),
-    "memory-busy": Metric("Memory controller busy", "%", "Share of time that the memory controller is busy"),
-    "frequency": Metric("GPU frequency", "MHz", "Clock of the execution units"),
-    "memory-frequency": Metric("GPU memory frequency", "MHz", "Clock of the GPU's memory"),
-    "temperature": Metric("GPU temperature", "°C", "Temperature of the chip"),
-    "memory-used": Metric("GPU memory in use", "bytes", "GPU memory that is allocated"),
-    "power": Metric("GPU power", "W", "Power that the GPU draws"),
-    "core-power": Metric("CPU cores power", "W", "Power that the CPU's cores draw"),
-    "package-power": Metric("Package power", "W", "Power of the whole processor, with its cores and integrated GPU"),
-}
-
-
-_ORDERS = {metric.name: order for order, metric in enumerate(METRICS.values())}
-
-
-def order_of(metric: Metric) -> int:
-    """A vendor's own counters come last."""
-    return _ORDERS.get(metric.name, len(_ORDERS))
-
-
-class Formula(NamedTuple):
-    """How a metric comes from a vendor's counters."""
-
-    metric: Metric
-    counters: list[str]
-    per_second: bool = False  # the counters count within one sample
-    text: str = ""  # only where it is derived
-    derive: Callable[..., Array] = lambda values: values
-
-    def values(self, columns: Mapping[str, Array], duration_ns: Array) -> Array:
-        values = self.derive(*(columns[name] for name in self.counters))
-        return values * 1e9 / np.maximum(duration_ns, 1) if self.per_second else values
-
-
-class Steps:
-    """Turns one counter's intervals, block after block in time order, into samples. A gap gets a NaN."""
-
-    def __init__(self, track: int) -> None:
-        self._track = track
-        self._end: int | None = None
-
-    def add(self, start: Array, end: Array, value: Array) -> Array:
-        """Takes at least one interval."""
-        previous_end = np.concatenate([[start[0] if self._end is None else self._end], end[:-1]])
-        gaps = np.flatnonzero(start > previous_end)
-        time = np.insert(np.maximum(start, previous_end), gaps, previous_end[gaps])
-        value = np.insert(np.where(np.isfinite(value), value, np.nan), gaps, np.nan)
-        self._end = int(end[-1])
-        return rows(SAMPLE, track=self._track, start=time, value=value)
-
-    def close(self) -> Array:
-        return rows(SAMPLE, track=self._track, start=[] if self._end is None else self._end, value=np.nan)
 
 
 class Reading(NamedTuple):

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from trace_store.analysis.metrics import METRICS, Formula, Metric, Steps, order_of
 from trace_store.arrays import grouped
+from trace_store.device_metrics import METRICS, Formula, Metric, order_of
 from trace_store.formats.source import Flaw, Source
 from trace_store.model import COMMAND, NO_TIME, NO_TRACK, Array, Category, Ints, Track, rows
+from trace_store.steps import Steps
 from trace_store.writer import TraceWriter
 
 STAMP, DURATION = "QueryBeginTime", "GpuTime"

@@ -1,4 +1,4 @@
-"""Context switches of a process and all that it starts, from perf_event_open(2). It takes no privileges."""
+"""perf_event_open(2) without privileges, and through it the context switches of a process and all that it starts."""
 
 import ctypes
 import errno
@@ -10,38 +10,72 @@ import resource
 import struct
 import time
 from contextlib import ExitStack
+from typing import NamedTuple
+
+from collectors.sources.cpu.proc import read_file
 
 RING_BYTES = 256 << 10  # half of what a user may lock for each core
 _SYSTEM_CALL = {"x86_64": 298, "aarch64": 241, "riscv64": 241, "loongarch64": 241, "ppc64le": 319}
 # Names and numbers are those of linux/perf_event.h.
-_TYPE_SOFTWARE, _COUNT_SW_DUMMY, _FLAG_FD_CLOEXEC = 1, 9, 8
+HARDWARE, SOFTWARE, CACHE, RAW = 0, 1, 3, 4
+_COUNT_SW_DUMMY, _FLAG_FD_CLOEXEC = 9, 8
 _SAMPLE_TID_TIME_CPU = 1 << 1 | 1 << 2 | 1 << 7
 _FLAG_BITS = {
-    "inherit": 1, "exclude_kernel": 5, "exclude_hv": 6, "comm": 9, "task": 13, "sample_id_all": 18, "use_clockid": 25,
-    "context_switch": 26,
+    "inherit": 1, "exclude_kernel": 5, "exclude_hv": 6, "comm": 9, "task": 13, "precise_ip=2": 16, "sample_id_all": 18,
+    "use_clockid": 25, "context_switch": 26, "inherit_thread": 35,
 }  # fmt: skip
-_ATTRIBUTES = struct.Struct("<IIQ8xQ8xQ44xi")  # type, size, config, sample_type, flags, clockid
+_ALWAYS = ("inherit", "exclude_kernel", "exclude_hv")
+# type, size, config, sample_period, sample_type, read_format, flags, config1, clockid
+_ATTRIBUTES = struct.Struct("<IIQQQQQ8xQ28xi")
 _ENABLE, _DISABLE = 0x2400, 0x2401
 _HEAD, _TAIL = 128, 129  # in words
 SWITCH_BYTES = 32
 LONGEST_WORDS = 7
 
 
-def open_event(pid: int, core: int) -> int:
+class Event(NamedTuple):
+    type: int
+    config: int
+    config1: int = 0
+    sample_period: int = 0
+    sample_type: int = 0
+    read_format: int = 0
+    flags: tuple[str, ...] = ()
+
+
+SWITCHES = Event(
+    SOFTWARE,
+    _COUNT_SW_DUMMY,
+    sample_type=_SAMPLE_TID_TIME_CPU,
+    flags=("comm", "task", "sample_id_all", "use_clockid", "context_switch"),
+)
+
+
+def open_event(pid: int, core: int, event: Event = SWITCHES, leader: int = -1) -> int:
     if platform.machine() not in _SYSTEM_CALL:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    flags = sum(1 << bit for bit in _FLAG_BITS.values())
+    flags = sum(1 << _FLAG_BITS[name] for name in _ALWAYS + event.flags)
     attributes = _ATTRIBUTES.pack(
-        _TYPE_SOFTWARE, _ATTRIBUTES.size, _COUNT_SW_DUMMY, _SAMPLE_TID_TIME_CPU, flags, time.CLOCK_MONOTONIC_RAW
-    )
+        event.type, _ATTRIBUTES.size, event.config, event.sample_period, event.sample_type, event.read_format, flags,
+        event.config1, time.CLOCK_MONOTONIC_RAW,
+    )  # fmt: skip
     descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
         ctypes.c_long(_SYSTEM_CALL[platform.machine()]),
         ctypes.create_string_buffer(attributes),
-        *map(ctypes.c_long, (pid, core, -1, _FLAG_FD_CLOEXEC)),
+        *map(ctypes.c_long, (pid, core, leader, _FLAG_FD_CLOEXEC)),
     )
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
+
+
+def refusal(error: OSError) -> tuple[str, str]:
+    """Why perf_event_open is not allowed, and the remedy."""
+    level = int(read_file("/proc/sys/kernel/perf_event_paranoid") or 0)
+    if level > 2 and error.errno in (errno.EACCES, errno.EPERM):
+        return f"kernel.perf_event_paranoid is {level}", "sudo sysctl kernel.perf_event_paranoid=2"
+    remedy = "In a container, allow perf_event_open: docker run --cap-add PERFMON"
+    return f"perf_event_open is refused ({error.strerror})", remedy
 
 
 class Rings:

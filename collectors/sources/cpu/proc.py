@@ -58,7 +58,7 @@ class ThreadPoller:
         self._known, self._polled, self.turns = {}, {}, 0
         for pid in pids:
             self._polled[pid] = now
-            for tid in _threads_of(pid):
+            for tid in threads_of(pid):
                 folder, last = f"/proc/{pid}/task/{tid}", known.get(tid)
                 if not (totals := tuple(map(int, read_file(f"{folder}/schedstat").split()))):
                     continue
@@ -83,7 +83,7 @@ class ThreadPoller:
         return b"".join(found)
 
 
-def _threads_of(pid: int) -> list[int]:
+def threads_of(pid: int) -> list[int]:
     try:
         return [*map(int, os.listdir(f"/proc/{pid}/task"))]  # noqa: PTH208
     except OSError:

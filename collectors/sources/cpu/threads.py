@@ -1,6 +1,5 @@
 """Thread states: from context switches where they are allowed and affordable, and from polled totals elsewhere."""
 
-import errno
 import os
 import struct
 import time
@@ -55,7 +54,8 @@ class ThreadStates(Source):
         try:
             os.close(perf.open_event(0, 0))
         except OSError as error:
-            detail, remedy = _refusal(error)
+            reason, remedy = perf.refusal(error)
+            detail = f"sampled, as {reason}, which hides context switches"
             return Probe(
                 source=self.name, available=True, detail=detail, remedy=remedy, resolution_ns=SAMPLED_PERIOD_NS
             )
@@ -127,12 +127,3 @@ class ThreadStates(Source):
             self._hectic = now
         period = _EXACT_PERIOD_NS if self._between == Between.EXACT else SAMPLED_PERIOD_NS
         self._polled, self._next_poll = now, now + pause_after(began, period)
-
-
-def _refusal(error: OSError) -> tuple[str, str]:
-    level = int(read_file("/proc/sys/kernel/perf_event_paranoid") or 0)
-    if level > 2 and error.errno in (errno.EACCES, errno.EPERM):
-        detail = f"sampled, as kernel.perf_event_paranoid is {level}, which hides context switches"
-        return detail, "sudo sysctl kernel.perf_event_paranoid=2"
-    detail = f"sampled, as context switches cannot be read (perf_event_open: {error.strerror})"
-    return detail, "In a container, allow perf_event_open: docker run --cap-add PERFMON"

@@ -9,7 +9,7 @@ from collectors.sources.gpu.intel import IntelCounters, intel_drivers
 from collectors.sources.gpu.nvidia import NvidiaCounters, NvidiaSensors, has_nvidia_gpu
 from collectors.sources.gpu.rapl import ProcessorPower
 from collectors.sources.gpu.selection import SETS, unknown_metric, vendor_of
-from trace_store.analysis.metrics import METRICS
+from trace_store.device_metrics import METRICS
 from trace_store.errors import GpulaneError
 
 SOURCES: tuple[type[Source], ...] = (

@@ -4,10 +4,10 @@ from functools import cache
 from typing import NamedTuple
 
 from collectors.sources.base import Probe
-from collectors.sources.gpu.kernel_files import Card, cards, read_bytes, read_number
 from collectors.sources.gpu.polled import PolledSource, Reader
 from collectors.sources.gpu.series import MACHINE, Gpu, Series
-from trace_store.analysis.metrics import METRICS
+from collectors.sources.kernel_files import Card, cards, read_bytes, read_number
+from trace_store.device_metrics import METRICS
 
 FASTEST_NS = 1_000_000  # the driver keeps a table for this long
 

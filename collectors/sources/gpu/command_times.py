@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from collectors.sources.base import Probe, Scene, Source
-from collectors.sources.gpu.series import GROUPS, group_track
-from trace_store.analysis.metrics import COMMAND_TIMES, Metric
+from collectors.sources.gpu.series import GROUPS
+from collectors.sources.groups import group_track
+from trace_store.analysis.metrics import COMMAND_TIMES
+from trace_store.device_metrics import Metric
 from trace_store.model import SAMPLE, Array, Category, Ints, Track, rows
 
 EXACT_COMMANDS = 1000  # up to this many, the tracks change exactly when a command does

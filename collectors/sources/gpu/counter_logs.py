@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from collectors.sources.gpu.series import Gpu, Series, SeriesLog, note
-from trace_store.analysis.metrics import Formula
+from trace_store.device_metrics import Formula
 from trace_store.model import Array, Diagnostic, Ints
 
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from collectors.sources.base import Probe
-from collectors.sources.gpu.kernel_files import cards, entries, read_text, system_path
 from collectors.sources.gpu.polled import PolledSource, Reader
 from collectors.sources.gpu.series import Gpu, Series
-from trace_store.analysis.metrics import Metric
+from collectors.sources.kernel_files import cards, entries, read_text, system_path
+from trace_store.device_metrics import Metric
 
 _RESCAN_NS = 200_000_000
 _SIZES = {"KiB": 1 << 10, "MiB": 1 << 20}

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from collectors.sources.base import Probe
 from collectors.sources.gpu import amd
-from collectors.sources.gpu.kernel_files import Card, cards, read_number
 from collectors.sources.gpu.polled import PolledSource, Rate, Reader, Readings
 from collectors.sources.gpu.series import Gpu, Series
-from trace_store.analysis.metrics import METRICS
+from collectors.sources.kernel_files import Card, cards, read_number
+from trace_store.device_metrics import METRICS
 
 _DRIVERS = ("amdgpu", "i915", "xe")
 # Each metric's files within the PCI device's folder, best first, with the factor to its unit.

@@ -20,7 +20,7 @@ import msgspec
 
 from collectors.sources.base import Options
 from collectors.sources.gpu.series import MACHINE, Gpu, SeriesSource, note
-from trace_store.analysis.metrics import Metric
+from trace_store.device_metrics import Metric
 from trace_store.errors import GpulaneError
 from trace_store.model import Diagnostic
 

@@ -17,8 +17,11 @@ import msgspec
 import numpy as np
 
 from collectors.sources.base import Probe, Scene, Source
-from trace_store.analysis.metrics import HARDWARE, Metric, Steps, order_of
+from collectors.sources.groups import group_track
+from trace_store.analysis.metrics import HARDWARE
+from trace_store.device_metrics import Metric, order_of
 from trace_store.model import NO_TRACK, Array, Diagnostic, Track, rows
+from trace_store.steps import Steps
 
 INTERVAL = np.dtype([("start", "<i8"), ("end", "<i8"), ("value", "<f8")])
 _ONE_INTERVAL = struct.Struct("<qqd")
@@ -96,14 +99,6 @@ def note(folder: Path, gpu: Gpu, diagnostic: Diagnostic) -> None:
     """The trace gets it if the program used that GPU."""
     with (folder / "notes.jsonl").open("ab") as file:
         file.write(msgspec.json.encode((gpu, diagnostic)) + b"\n")
-
-
-def group_track(scene: Scene, name: str, parent: int, order: int) -> int:
-    """The group of that name, which several sources share."""
-    for number, track in enumerate(scene.writer.manifest.tracks):
-        if (track.name, track.kind, track.parent) == (name, "group", parent):
-            return number
-    return scene.writer.track(Track(name=name, kind="group", parent=parent, order=order))
 
 
 class SeriesSource(Source):

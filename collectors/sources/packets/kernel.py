@@ -11,7 +11,7 @@ from pathlib import Path
 
 from collectors.sources.base import Probe, Scene, Source
 from collectors.sources.cpu.logs import Logs, parts_of
-from collectors.sources.gpu.kernel_files import read_bytes, read_text, system_path
+from collectors.sources.kernel_files import read_bytes, read_text, system_path
 from trace_store.errors import GpulaneError
 from trace_store.model import Diagnostic
 

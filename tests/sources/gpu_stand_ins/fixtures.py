@@ -1,6 +1,6 @@
 import pytest
 
-from collectors.sources.gpu import kernel_files
+from collectors.sources import kernel_files
 
 
 @pytest.fixture(autouse=True)

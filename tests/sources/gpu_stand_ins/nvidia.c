@@ -1,5 +1,6 @@
 /* The CUDA driver, CUPTI and NVML of one GPU, behaving as they were seen to on an H100.
- * STAND_IN names a quirk: forbidden, overflow, cycles (a GPU that cannot sample by time) or large (many SMs). */
+ * STAND_IN names a quirk: forbidden, overflow, cycles (a GPU that cannot sample by time), large (many SMs) or
+ * leftover (the first sample after a start holds much earlier work). */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,10 +21,16 @@ static const struct { const char *name, *dimension; int kind; double working, re
     {"lts__average_t_sector_hit_rate_realtime", "", 1, 25, 50},
     {"lts__t_sectors", "l2_sector", 0, 4e9, 0},
     {"l1tex__rival", "l1_sector", 0, 1e9, 0}, /* takes the same hardware as the one before */
+    {"smsp__warps_issue_stalled_long_scoreboard", "", 0, 6e9, 6e9},
+    {"smsp__warps_issue_stalled_barrier", "", 0, 2e9, 2e9},
+    {"smsp__warps_issue_stalled_wait", "", 0, 1e9, 1e9},
+    {"lts__t_sectors_srcunit_tex", "l2_sector", 0, 4e9, 4e9},
+    {"lts__average_t_sector_hit_rate_srcunit_tex_realtime", "", 1, 0.25, 0.25},
 };
-enum { COUNTERS = sizeof counters / sizeof *counters, RIVALS = 3 << 5 };
+/* A stall takes two passes on the usual monitor. The other one has room for two stalls. */
+enum { COUNTERS = sizeof counters / sizeof *counters, RIVALS = 3 << 5, STALLS = 7 << 7, USUAL = 32, OTHER = 4 };
 typedef struct { uint64_t room, count, first_end, stamped_after; int64_t wall_offset; } Image;
-static struct { uint64_t period, end, stopped, last_decode, room, decodes; int broken; } stream;
+static struct { uint64_t period, end, stopped, last_decode, room, decodes, started; int broken; } stream;
 
 static int quirk(const char *name) { return getenv("STAND_IN") && !strcmp(getenv("STAND_IN"), name); }
 static uint64_t now(clockid_t clock) {
@@ -79,7 +86,41 @@ CUPTI(ProfilerHostConfigAddMetrics) {
 }
 CUPTI(ProfilerHostGetConfigImageSize) { return FIELD(1).number = sizeof(int), 0; }
 CUPTI(ProfilerHostGetConfigImage) { return memcpy(FIELD(2).pointer, FIELD(0).pointer, sizeof(int)), 0; }
-CUPTI(ProfilerHostGetNumOfPasses) { return FIELD(2).number = 1 + ((*(int *)FIELD(1).pointer & RIVALS) == RIVALS), 0; }
+static int passes(int usual, int other) {
+    return 1 + ((usual & RIVALS) == RIVALS || usual & STALLS || __builtin_popcount(other) > 2);
+}
+CUPTI(ProfilerHostGetNumOfPasses) { return FIELD(2).number = passes(*(int *)FIELD(1).pointer, 0), 0; }
+
+#define NVPW(name) int NVPW_##name(Params *params)
+typedef struct { void *unused; const char *name; uint32_t monitor; } Request;
+NVPW(InitializeHost) { return 0; }
+NVPW(Device_MetricsEvaluator_CalculateScratchBufferSize) { return FIELD(1).number = 8, 0; }
+NVPW(Device_MetricsEvaluator_Initialize) { return FIELD(5).pointer = FIELD(0).pointer, 0; }
+NVPW(MetricsEvaluator_ConvertMetricNameToMetricEvalRequest) { return (*(int *)FIELD(2).pointer = find(FIELD(1).text)) < 0; }
+NVPW(MetricsEvaluator_GetMetricRawDependencies) {
+    FIELD(5).texts[0] = counters[*(int *)FIELD(1).pointer].name;
+    return FIELD(6).number = 1, 0;
+}
+NVPW(Device_RawCounterConfig_Create) { return FIELD(2).pointer = calloc(2, sizeof(int)), 0; }
+NVPW(RawCounterConfig_Destroy) { return free(FIELD(0).pointer), 0; }
+NVPW(RawCounterConfig_GetAllAvailableRawCounterDomains) { return FIELD(1).number = 2, 0; }
+NVPW(RawCounterConfig_BeginPassGroup) { return 0; }
+NVPW(RawCounterConfig_EndPassGroup) { return 0; }
+NVPW(RawCounterConfig_GenerateConfigImage) { return 0; }
+NVPW(RawCounterConfig_GetRawCounterProperties) {
+    memcpy(FIELD(3).pointer, (uint32_t[]){USUAL, OTHER}, 8);
+    return FIELD(2).number = 1 + (STALLS >> find(FIELD(1).text) & 1), FIELD(4).number = 0, 0;
+}
+NVPW(RawCounterConfig_AddRawCounters) {
+    for (Request *request = FIELD(3).pointer, *end = request + FIELD(2).number; request < end; request++)
+        ((int *)FIELD(0).pointer)[request->monitor == OTHER] |= 1 << find(request->name);
+    return 0;
+}
+NVPW(RawCounterConfig_GetNumPasses) { return FIELD(1).number = passes(((int *)FIELD(0).pointer)[0], ((int *)FIELD(0).pointer)[1]), 0; }
+NVPW(RawCounterConfig_GetConfigImage) {
+    if (FIELD(2).pointer) memcpy(FIELD(2).pointer, FIELD(0).pointer, 2 * sizeof(int));
+    return FIELD(3).number = 2 * sizeof(int), 0;
+}
 
 CUPTI(PmSamplingEnable) { return stream.broken = 0, FIELD(1).pointer = &stream, quirk("forbidden") ? FORBIDDEN : 0; }
 CUPTI(PmSamplingDisable) { return 0; }
@@ -89,7 +130,7 @@ CUPTI(PmSamplingSetConfig) {
     return by_time && quirk("cycles") ? NOT_SUPPORTED : 0;
 }
 CUPTI(PmSamplingStart) {
-    stream.end = stream.last_decode = now(CLOCK_MONOTONIC_RAW), stream.stopped = 0;
+    stream.started = stream.end = stream.last_decode = now(CLOCK_MONOTONIC_RAW), stream.stopped = 0;
     return stream.broken ? UNKNOWN : 0;
 }
 CUPTI(PmSamplingStop) { return stream.stopped = now(CLOCK_MONOTONIC_RAW), 0; }
@@ -119,6 +160,7 @@ CUPTI(ProfilerHostEvaluateToGpuValues) {
     for (size_t index = 0; index < FIELD(5).number; index++) {
         const char *name = FIELD(4).texts[index];
         double value = end / HALF_CYCLE_NS % 2 ? counters[find(name)].resting : counters[find(name)].working;
+        if (end == stream.started + stream.period && quirk("leftover")) value *= 1e6;
         ((double *)FIELD(6).pointer)[index] = strstr(name, ".sum") ? value * stream.period / 1e9 : value;
     }
     return 0;

@@ -6,8 +6,8 @@ from typing import ClassVar
 
 from collectors.sources.base import Probe
 from collectors.sources.gpu.isolated import IsolatedSource
-from collectors.sources.gpu.kernel_files import cards, read_bytes, read_text, system_path
 from collectors.sources.gpu.selection import select
+from collectors.sources.kernel_files import cards, read_bytes, read_text, system_path
 
 LOADER = "libze_loader.so.1"
 INSTALL = (

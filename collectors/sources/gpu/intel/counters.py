@@ -10,7 +10,7 @@ from collectors.sources.gpu.intel import INSTALL, level_zero
 from collectors.sources.gpu.isolated import Session, run_each
 from collectors.sources.gpu.selection import select, unknown_metric
 from collectors.sources.gpu.series import MACHINE, note
-from trace_store.analysis.metrics import METRICS, Formula, Metric
+from trace_store.device_metrics import METRICS, Formula, Metric
 from trace_store.errors import GpulaneError
 from trace_store.formats.metric_csv import DURATION, STAMP, intel_formulas
 from trace_store.model import Diagnostic, Ints

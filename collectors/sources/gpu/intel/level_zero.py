@@ -11,7 +11,7 @@ from collectors.clock import now_ns
 from collectors.sources.base import pci_address
 from collectors.sources.gpu.intel import LOADER
 from collectors.sources.gpu.series import Gpu
-from trace_store.analysis.metrics import Metric
+from trace_store.device_metrics import Metric
 from trace_store.model import Array
 
 _DROPPED_DATA, _TIME_BASED, _GPU_ONLY, _ALL_REPORTS = 0x70020001, 2, 1, 0xFFFFFFFF

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from collectors.sources.base import Probe
 from collectors.sources.gpu.isolated import IsolatedSource
-from collectors.sources.gpu.kernel_files import read_text, system_path
 from collectors.sources.gpu.selection import select
+from collectors.sources.kernel_files import read_text, system_path
 
 INSTALL = "pip install 'gpulane[nvidia]'"
 ALLOW_COUNTERS = (

@@ -10,13 +10,12 @@ from collectors.clock import now_ns
 from collectors.sources.base import Options
 from collectors.sources.gpu.counter_logs import CounterLogs
 from collectors.sources.gpu.isolated import Session, run_each
-from collectors.sources.gpu.nvidia import ALLOW_COUNTERS, SHORTEST_PERIOD_NS, cupti
+from collectors.sources.gpu.nvidia import SHORTEST_PERIOD_NS, cupti
 from collectors.sources.gpu.nvidia.plan import Plan
 from collectors.sources.gpu.nvidia.stamps import Stamps
 from collectors.sources.gpu.selection import select
 from collectors.sources.gpu.series import Gpu, note
-from trace_store.analysis.metrics import Metric
-from trace_store.errors import GpulaneError
+from trace_store.device_metrics import Metric
 
 # Decoding and evaluating cost in proportion to the decoded bytes. One server core gets through about this many.
 _CORE_BYTES_PER_S = 440e6
@@ -37,15 +36,10 @@ def offered() -> list[Metric]:
 
 
 def _open(session: Session, index: int, gpu: Gpu) -> Callable[[], None]:
-    try:
+    with cupti.explained():
         chip = cupti.Chip(index)
         plan = Plan(chip, select(session.options.metrics, "NVIDIA"))
         run = _Stream(session, gpu, chip, plan).run if plan.formulas else lambda: None
-    except cupti.CuptiError as error:
-        if error.code in cupti.FORBIDDEN:
-            raise GpulaneError("the driver keeps its counters to administrators", ALLOW_COUNTERS) from error
-        remedy = "Close any other profiler, recording or DCGM. MIG and virtual GPUs may offer no counters."
-        raise GpulaneError(str(error), remedy) from error
     for diagnostic in plan.notes:
         note(session.folder, gpu, diagnostic)
     return run

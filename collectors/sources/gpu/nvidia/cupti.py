@@ -4,19 +4,23 @@ version of it, and lays out a new image for every decode.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
-from functools import cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from collectors.sources.gpu.nvidia import cupti_folder
+from collectors.sources.gpu.nvidia import ALLOW_COUNTERS
+from collectors.sources.gpu.nvidia.calls import library, params
+from collectors.sources.gpu.nvidia.nvperf import NvperfError, Placer
 from collectors.sources.gpu.series import Gpu
+from trace_store.errors import GpulaneError
 from trace_store.model import Array, Ints
 
 OUT_OF_MEMORY, NOT_SUPPORTED = 8, 27
-FORBIDDEN = (35, 40)
+_FORBIDDEN = (35, 40)
 COUNTER, RATIO, THROUGHPUT = KINDS = range(3)
 _PM_SAMPLING, _BY_CLOCK_CYCLES, _BY_TIME, _KEEP_OLDEST, _IMAGE_FULL = 1, 0, 1, 0, 1
 
@@ -24,38 +28,28 @@ _PM_SAMPLING, _BY_CLOCK_CYCLES, _BY_TIME, _KEEP_OLDEST, _IMAGE_FULL = 1, 0, 1, 0
 class CuptiError(Exception):
     def __init__(self, function: str, code: int) -> None:
         text = c_char_p()
-        _library().cuptiGetResultString(code, byref(text))
+        library().cuptiGetResultString(code, byref(text))
         super().__init__(f"cupti{function}: {(text.value or b'error %d' % code).decode()}")
         self.code = code
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    # CUPTI opens the first two by name, and would find a CUDA toolkit's, of another version.
-    names = ("libnvperf_host.so", "libnvperf_target.so", "libcupti.so.13")
-    return [ctypes.CDLL(f"{cupti_folder()}/{name}") for name in names][-1]
-
-
-@cache
-def _structure(fields: tuple[tuple[str, Any], ...]) -> Any:
-    # CUPTI clears fields of its own version beyond the size that it is told, so there is room for them.
-    members = [("_size", c_size_t), ("_private", c_void_p), *fields, ("_spare", c_uint64 * 16)]
-    return type("Params", (ctypes.Structure,), {"_fields_": members})
-
-
-def _params(**fields: Any) -> Any:
-    """Every CUPTI function takes one struct: its size up to its last field, a null pointer, and the fields."""
-    kinds: Any = tuple((name, type(value)) for name, value in fields.items())
-    structure = _structure(kinds)
-    last = getattr(structure, structure._fields_[-2][0])
-    return structure(last.offset + last.size, None, *fields.values())
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns a refusal into a GpulaneError, with the remedy as its second argument."""
+    try:
+        yield
+    except CuptiError as error:
+        if error.code in _FORBIDDEN:
+            raise GpulaneError("the driver keeps its counters to administrators", ALLOW_COUNTERS) from error
+        remedy = "Close any other profiler, recording or DCGM. MIG and virtual GPUs may offer no counters."
+        raise GpulaneError(str(error), remedy) from error
 
 
 def _call(function: str, /, **fields: Any) -> Any:
-    params = _params(**fields)
-    if code := getattr(_library(), f"cupti{function}")(byref(params)):
+    given = params(**fields)
+    if code := getattr(library(), f"cupti{function}")(byref(given)):
         raise CuptiError(function, code)
-    return params
+    return given
 
 
 def _strings(texts: Sequence[str]) -> c_void_p:
@@ -64,7 +58,7 @@ def _strings(texts: Sequence[str]) -> c_void_p:
 
 def gpus() -> list[Gpu]:
     """By CUDA's device index, which is also CUPTI's. No context is made."""
-    _library()
+    library()
     cuda, count = ctypes.CDLL("libcuda.so.1"), c_int()
     if (code := cuda.cuInit(0)) not in (0, 100):  # 100: no device is visible
         raise OSError(f"cuInit gave CUDA error {code}")
@@ -125,7 +119,15 @@ class Chip:
         finally:
             _call("ProfilerHostDeinitialize", host=host)
         got = _call("ProfilerHostGetNumOfPasses", size=size, image=c_char_p(image.raw), passes=c_size_t())
-        return image.raw if got.passes == 1 else None
+        if got.passes == 1:
+            return image.raw
+        with suppress(NvperfError):  # as for a chip that only the driver knows
+            return self._placer.configuration(names)
+        return None
+
+    @cached_property
+    def _placer(self) -> Placer:
+        return Placer(self.name)
 
     def _new_host(self) -> c_void_p:
         got = _call(
@@ -162,11 +164,13 @@ class Sampler:
                 trigger=c_int(trigger), append=c_int(_KEEP_OLDEST),
             )  # fmt: skip
 
+        self.is_by_time = True
         try:
             attempt(_BY_TIME)
         except CuptiError as error:
             if error.code != NOT_SUPPORTED:
                 raise
+            self.is_by_time = False
             attempt(_BY_CLOCK_CYCLES)  # Turing and GA100 count cycles only, of about a nanosecond each
 
     def image_bytes(self, names: Sequence[str], samples: int) -> int:
@@ -208,14 +212,14 @@ class Sampler:
 
     def _evaluate(self, image: c_void_p, size: c_size_t, count: int) -> tuple[Ints, Array]:
         values, ends = np.empty((count, len(self._names))), []
-        times = _params(handle=self._handle, image=image, size=size, index=c_size_t(), start=c_uint64(), end=c_uint64())
+        times = params(handle=self._handle, image=image, size=size, index=c_size_t(), start=c_uint64(), end=c_uint64())
         names = _strings(self._names)
-        request = _params(
+        request = params(
             host=self._chip.host, image=image, size=size, index=c_size_t(),
             names=names, count=c_size_t(len(self._names)), values=c_void_p(),
         )  # fmt: skip
-        get_times, times_pointer = _library().cuptiPmSamplingCounterDataGetSampleInfo, byref(times)
-        evaluate, request_pointer = _library().cuptiProfilerHostEvaluateToGpuValues, byref(request)
+        get_times, times_pointer = library().cuptiPmSamplingCounterDataGetSampleInfo, byref(times)
+        evaluate, request_pointer = library().cuptiProfilerHostEvaluateToGpuValues, byref(request)
         first_row, row_bytes = values.ctypes.data, values.strides[0]
         for index in range(count):
             times.index = request.index = index

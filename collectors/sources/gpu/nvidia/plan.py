@@ -8,7 +8,7 @@ import numpy as np
 from collectors.sources.gpu.counter_logs import left_out
 from collectors.sources.gpu.nvidia.cupti import COUNTER, RATIO, THROUGHPUT, Chip, CuptiError
 from collectors.sources.gpu.selection import Selection, unknown_metric
-from trace_store.analysis.metrics import METRICS, Formula, Metric
+from trace_store.device_metrics import METRICS, Formula, Metric
 from trace_store.model import Diagnostic
 
 _SHARE = ".avg.pct_of_peak_sustained_elapsed"

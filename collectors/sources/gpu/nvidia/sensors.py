@@ -11,7 +11,7 @@ from collectors.sources.gpu.isolated import Session
 from collectors.sources.gpu.nvidia import SENSOR_PERIOD_NS
 from collectors.sources.gpu.polled import Readings, poll
 from collectors.sources.gpu.series import Gpu, Series
-from trace_store.analysis.metrics import METRICS
+from trace_store.device_metrics import METRICS
 
 
 def _power(device: Any) -> float:

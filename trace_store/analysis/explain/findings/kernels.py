@@ -8,9 +8,10 @@ import numpy as np
 from trace_store.analysis.explain.findings.base import Study, figure
 from trace_store.analysis.explain.model import Cause, Figure, Finding
 from trace_store.analysis.explain.scene import sizes
-from trace_store.analysis.explain.spans import numbered, sums
+from trace_store.analysis.explain.spans import picked, sums
 from trace_store.analysis.explain.verdict import instrumented
-from trace_store.analysis.metrics import METRICS, kernel_metrics
+from trace_store.analysis.metrics import kernel_metrics
+from trace_store.device_metrics import METRICS
 from trace_store.model import Ints
 from trace_store.units import counted, format_bandwidth, format_duration, format_value
 
@@ -23,14 +24,17 @@ _TRAFFIC_A_UNIT, _SMALL_UNITS_TRAFFIC = 2e9, 20e9
 def kernels(study: Study) -> Iterator[Finding]:
     """Each shape on each device is judged by itself. Few can be worth a finding, so the rest are not looked at."""
     scene = study.scene
-    chosen = np.flatnonzero((scene.cause == Cause.KERNELS) & scene.is_kernel & ~instrumented(scene))
-    _, group = numbered(scene.shape[chosen] * len(study.data.tracks) + scene.device[chosen])
-    times = sums(group, study.trail.running[chosen])
-    worth = [number for number in np.argsort(-times)[:10].tolist() if study.is_worth(times[number])]
+    chosen = (scene.cause == Cause.KERNELS) & scene.is_kernel & ~instrumented(scene)
+    worth = []
+    for own in scene.on_device.values():
+        shape, running = picked(scene.shape, own), picked(study.trail.running, own) * picked(chosen, own)
+        times = sums(shape, running)
+        for number in np.flatnonzero(times > times.sum() // 10).tolist():
+            if study.is_worth(times[number]):
+                worth.append((own[(shape == number) & picked(chosen, own)], int(times[number])))
     measured = kernel_metrics(study.data, scene.start_ns, scene.end_ns) if worth else {}
     keys = {metric.name: key for key, metric in METRICS.items()}
-    for number in worth:
-        own, time = chosen[group == number], int(times[number])
+    for own, time in worth:
         readings = {keys.get(reading.name, ""): reading.value for reading in measured.get(int(scene.name[own[0]]), [])}
         found = _geometry(study, own, time, readings) or _memory_bound(study, own, time, readings)
         if found and study.is_worth(found.saving_ns):

@@ -1,5 +1,7 @@
 """The options that say what to collect, which `record` and `live` share. They override the profile's settings."""
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +14,7 @@ from gpulane import quantities
 from trace_store.errors import GpulaneError
 
 _APIS = ", ".join(APIS)
+_EVENTS, _THRESHOLD = "GPULANE_EVENTS", "GPULANE_STALL_THRESHOLD"
 
 
 def _api(name: str) -> str:
@@ -44,6 +47,18 @@ Loader = Annotated[
 ]
 
 
+def event_names(texts: list[str]) -> list[str]:
+    """Commas or spaces may part several."""
+    return [name for text in texts for name in text.replace(",", " ").split()]
+
+
+def _events_by_environment() -> dict[str, object]:
+    threshold = os.environ.get(_THRESHOLD, "").strip() or "0"
+    if not re.fullmatch("[0-9]{1,18}", threshold):
+        raise GpulaneError(f"{_THRESHOLD} must be a whole number of cycles, not {threshold!r}")
+    return {"chosen": event_names([os.environ.get(_EVENTS, "")]), "stall_threshold": int(threshold)}
+
+
 @dataclass
 class Collecting:
     name: str | None
@@ -69,6 +84,7 @@ class Collecting:
                 "gpu_metrics": bool(self.metrics),
             },
             "metrics": {"recorded": self.metrics, "period_us": (self.metric_period_ns or 0) / 1000},
+            "events": _events_by_environment(),
         }
         tables = msgspec.to_builtins(chosen)
         for table, values in overrides.items():

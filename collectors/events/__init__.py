@@ -1,0 +1,1 @@
+"""Counting stalls and memory events for each launch. docs/events.md says what each device offers."""

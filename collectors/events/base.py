@@ -1,0 +1,58 @@
+"""What every kind of counter hardware provides."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from trace_store.hardware_events import EventKind
+from trace_store.model import Array
+
+
+class Missing(NamedTuple):
+    """Events that cannot be counted here. With no names, it stands for all that the hardware would give."""
+
+    names: list[str]
+    reason: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.names) or 'Hardware events'} cannot be counted: {self.reason}"
+
+
+class Counts(NamedTuple):
+    """Of one launch."""
+
+    by_core: dict[int, Array]  # a value for each event, or NaN where counting failed
+    scaled: frozenset[str] = frozenset()  # events that had a counter for only part of the time
+    notes: tuple[str, ...] = ()
+
+
+class Counter(ABC):
+    """Counts one pass's events over one launch at a time. After an exception it is only closed."""
+
+    @abstractmethod
+    def begin(self, pid: int) -> None:
+        """It may come again without an `end`, if the launch failed."""
+
+    @abstractmethod
+    def end(self) -> Counts: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Hardware(ABC):
+    """One device's counters. Making one raises GpulaneError, with the remedy as its second argument."""
+
+    events: dict[str, EventKind]  # those that are hardest to combine come first
+    missing: list[Missing]
+
+    def find(self, name: str) -> EventKind | None:
+        """A vendor's own counter, which is not among `events`."""
+        return None
+
+    @abstractmethod
+    def fits(self, names: list[str]) -> bool:
+        """Whether one pass can count them all."""
+
+    @abstractmethod
+    def open(self, names: list[str]) -> Counter: ...

@@ -1,0 +1,66 @@
+"""The device that events are planned for, before the program has shown which it uses."""
+
+from collectors.drivers import drivers
+from collectors.events.base import Missing
+from collectors.events.offer import Survey, survey
+from collectors.kernels.base import CannotInspect, DeviceName, Kernel
+from collectors.kernels.device import on_device
+from collectors.loader import find_loader
+from collectors.profile import Events
+from trace_store.errors import GpulaneError
+from trace_store.kernel_reports import Identity
+
+
+def label_of(device: DeviceName) -> str:
+    return f"{device.name} ({', '.join(filter(None, [device.platform, device.pci_address]))})"
+
+
+def installed() -> list[DeviceName]:
+    """GPUs first."""
+    loader = find_loader()
+    found = [
+        DeviceName(
+            platform=platform.name,
+            name=device.name,
+            driver_version=device.driver_version,
+            is_cpu="CPU" in device.kind,
+            compute_units=device.compute_units,
+            pci_address=device.pci_address,
+        )
+        for driver in (drivers(loader) if loader else [])
+        for platform in driver.platforms
+        for device in platform.devices
+    ]
+    if not found:
+        raise GpulaneError("no OpenCL device was found; `gpulane doctor` says why")
+    return sorted(dict.fromkeys(found), key=lambda device: device.is_cpu)
+
+
+def named(devices: list[DeviceName], text: str) -> DeviceName:
+    """By its number from 1, or by a part of its label."""
+    numbered = dict(enumerate(devices, 1))
+    found = [one for number, one in numbered.items() if text.strip() == str(number)]
+    found = found or [one for one in devices if text.strip().lower() in label_of(one).lower()]
+    if len(found) != 1:
+        choices = "".join(f"\n  {number}  {label_of(one)}" for number, one in numbered.items())
+        raise GpulaneError(f"--device {text!r} fits {'several devices' if found else 'no device'}; there are:{choices}")
+    return found[0]
+
+
+def survey_of(device: DeviceName, events: Events) -> Survey:
+    if device.is_cpu:
+        return survey(None, device, events)
+    try:
+        return on_device(Kernel(identity=Identity(name=""), device=device), survey, device, events)
+    except CannotInspect as error:
+        return Survey(device, [], [], [Missing([], str(error))])
+
+
+def best_survey(devices: list[DeviceName], events: Events) -> Survey:
+    """The first device that has everything that was named, or else the one with the most."""
+    surveys = []
+    for device in devices:
+        surveys.append(found := survey_of(device, events))
+        if found.passes and not any(word in one.names for one in found.missing for word in events.chosen):
+            return found
+    return max(surveys, key=lambda one: len(one.events))

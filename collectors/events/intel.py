@@ -1,0 +1,145 @@
+"""Intel: the metric streamer's reports that overlap each launch, for each tile."""
+
+import os
+import re
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from collectors.clock import now_ns
+from collectors.events.base import Counter, Counts, Hardware
+from collectors.events.streamed import PERIOD_NS, Streamed, at_address
+from collectors.sources.base import Options
+from collectors.sources.gpu.intel import INSTALL, IntelCounters, level_zero
+from collectors.sources.gpu.intel.counters import sample_ends
+from trace_store.device_metrics import Metric
+from trace_store.errors import GpulaneError
+from trace_store.formats.metric_csv import DURATION, STAMP
+from trace_store.hardware_events import ALL_CORES, EventKind
+
+_LATEST_REPORT_S = 2.0
+_UNITS = {"events": "", "messages": "", "bytes": "B", "cycles": "cycles", "percent": "ns"}  # those that add up
+_MEMORY = re.compile("L1|L3|LLC|CACHE|MEMORY|GTI|SLM|TLB|BYTE")
+_NEVER = 1 << 62
+
+
+def _kind(counter: Metric) -> EventKind | None:
+    name = counter.name.upper()
+    if counter.unit not in _UNITS:
+        return None
+    group: Literal["stall", "memory", "other"]
+    group = "stall" if "STALL" in name else "memory" if _MEMORY.search(name) and counter.unit != "percent" else "other"
+    lookup = re.fullmatch("(.+?)_?(?:(HIT)S?|MISS(?:ES)?)", name) if group == "memory" else None
+    return EventKind(
+        name=counter.name,
+        group=group,
+        description=counter.meaning.rstrip(".") + ", as that share of the time" * (counter.unit == "percent"),
+        unit=_UNITS[counter.unit],
+        source="Level Zero metric streamer",
+        basis="sampled",
+        is_total=name in ("EUSTALL", "XVESTALL", "XVE_STALL"),
+        cache=lookup[1] if lookup else "",
+        outcome="" if not lookup else "hit" if lookup[2] else "miss",
+    )
+
+
+class Intel(Hardware):
+    def __init__(self, address: str) -> None:
+        if not (probe := IntelCounters(Path(), Options()).probe()).available:
+            raise GpulaneError(probe.detail, probe.remedy)
+        os.environ.update(IntelCounters.environment)
+        try:
+            self._tiles = at_address([(tile.gpu, tile) for tile in level_zero.devices()], address)
+            groups = [level_zero.Group(handle, name) for name, handle in self._tiles[0].groups().items()]
+        except level_zero.LevelZeroError as error:
+            raise GpulaneError(f"Level Zero found no driver with metrics ({error})", INSTALL) from error
+        named = {group.name: {counter.name: counter for counter in group.counters} for group in groups}
+        self._groups = {name: counters for name, counters in named.items() if {STAMP, DURATION} <= counters.keys()}
+        if not self._groups:
+            raise GpulaneError("the driver offers no metrics", INSTALL)
+        kinds = (_kind(counter) for counters in self._groups.values() for counter in counters.values())
+        self._kinds = {kind.name: kind for kind in kinds if kind}
+        listed = [name for name, kind in self._kinds.items() if kind.group != "other"]
+        listed.sort(key=lambda name: len(self._groups_with([name])))
+        self.events, self.missing = {name: self._kinds[name] for name in listed}, []
+
+    def find(self, name: str) -> EventKind | None:
+        return self._kinds.get(name)
+
+    def fits(self, names: list[str]) -> bool:
+        return bool(self._groups_with(names))
+
+    def open(self, names: list[str]) -> Counter:
+        try:
+            return _Counter(self._tiles, self._groups_with(names)[0], [self._kinds[name] for name in names])
+        except level_zero.LevelZeroError as error:
+            raise GpulaneError(str(error), "Close any other profiler or recording.") from error
+
+    def _groups_with(self, names: list[str]) -> list[str]:
+        return [group for group, counters in self._groups.items() if all(name in counters for name in names)]
+
+
+class _Tile:
+    def __init__(self, device: level_zero.Device, group: str, events: list[EventKind]) -> None:
+        self._device, self._events = device, events
+        self.streamer = level_zero.Streamer(device, level_zero.Group(device.groups()[group], group), PERIOD_NS)
+        self.core = ALL_CORES if device.tile is None else device.tile
+        self.reached_ns = 0  # the end of the latest report
+        self.restart(_NEVER)
+
+    def restart(self, after_ns: int) -> None:
+        self._after_ns, self.totals = after_ns, np.zeros(len(self._events))
+
+    def read(self) -> None:
+        if not (columns := self.streamer.read({STAMP, DURATION, *(event.name for event in self._events)})):
+            return
+        end, duration = (
+            sample_ends(columns[STAMP], self._device.timer_hz, *self._device.read_clocks()),
+            columns[DURATION],
+        )
+        own = end > self._after_ns
+        if (own & (np.diff(end, prepend=self.reached_ns) > 1.5 * duration)).any():
+            self.totals[:] = np.nan  # reports were dropped
+        for at, event in enumerate(self._events):
+            self.totals[at] += (columns[event.name] * (duration / 100 if event.unit == "ns" else 1))[own].sum()
+        self.reached_ns = int(end[-1])
+
+
+class _Counter(Streamed):
+    def __init__(self, devices: list[level_zero.Device], group: str, events: list[EventKind]) -> None:
+        super().__init__()
+        self._tiles: list[_Tile] = []
+        with ExitStack() as opened:
+            for device in devices:
+                self._tiles.append(_Tile(device, group, events))
+                opened.callback(self._tiles[-1].streamer.close)
+            self._opened = opened.pop_all()
+
+    def _start(self) -> None:
+        self._catch_up()
+        for tile in self._tiles:
+            tile.restart(tile.reached_ns)
+
+    def _drain(self) -> None:
+        for tile in self._tiles:
+            tile.read()
+
+    def _finish(self) -> Counts:
+        self._catch_up()
+        return Counts({tile.core: np.round(tile.totals) for tile in self._tiles})
+
+    def _release(self) -> None:
+        self._opened.close()
+
+    def _catch_up(self) -> None:
+        """Reads until every tile has a report that ends after this moment."""
+        moment = now_ns()
+        while behind := [tile for tile in self._tiles if tile.reached_ns < moment]:
+            if now_ns() - moment > _LATEST_REPORT_S * 1e9:
+                raise GpulaneError("the GPU gave no reports")
+            time.sleep(PERIOD_NS / 2e9)
+            for tile in behind:
+                tile.read()

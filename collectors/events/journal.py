@@ -1,0 +1,109 @@
+"""What the tool leaves in its folder. Every file is only appended to, so a crash costs one launch at most."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from collectors.events.tally import LAUNCH, KernelKey, Tally
+from collectors.kernels.base import Launch
+from collectors.sources.base import Scene
+from trace_store.hardware_events import COUNT, EventKind
+from trace_store.model import Array, Diagnostic
+
+_ENTRIES, _LAUNCHES, _COUNTS = "entries", "launches", "counts"
+_BLOCK_ROWS = 1 << 18
+
+
+def _timed(dtype: np.dtype[np.void]) -> np.dtype[np.void]:
+    return np.dtype([("call", "<i8"), ("row", dtype)])
+
+
+class _Entry(msgspec.Struct, omit_defaults=True):
+    kernel: KernelKey | None = None
+    event: EventKind | None = None  # a later one of the same name replaces it
+    note: Diagnostic | None = None
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._files = {name: (folder / name).open("ab", buffering=0) for name in (_ENTRIES, _LAUNCHES, _COUNTS)}
+        self._told: set[bytes] = set()
+        self._kernels: dict[KernelKey, int] = {}
+        self._events: dict[str, int] = {}
+        self._latest: dict[int, int] = {}
+
+    def kernel(self, key: KernelKey) -> int:
+        self._tell(_Entry(kernel=key))
+        return self._kernels.setdefault(key, len(self._kernels))
+
+    def event(self, kind: EventKind) -> int:
+        self._tell(_Entry(event=kind))
+        return self._events.setdefault(kind.name, len(self._events))
+
+    def note(self, diagnostic: Diagnostic) -> None:
+        """Once for each text."""
+        self._tell(_Entry(note=diagnostic))
+
+    def launch(self, kernel: int, launch: Launch) -> int:
+        """Returns its number, which is another only where processes or programs share the kernel."""
+        number = self._latest[kernel] = max(launch.number, self._latest.get(kernel, 0) + 1)
+        sizes = launch.global_size, launch.local_size, launch.offset, [(a.kind, a.size) for a in launch.arguments]
+        values = [argument.value for argument in launch.arguments if argument.kind == "value"]
+        row = (launch.call_ns, (kernel, number, _digest(sizes), _digest(values)))
+        self._files[_LAUNCHES].write(np.array([row], _timed(LAUNCH)).tobytes())
+        return number
+
+    def counts(self, call_ns: int, kernel: int, number: int, events: list[int], by_core: dict[int, Array]) -> None:
+        table = np.empty((len(by_core), len(events)), _timed(COUNT))
+        table["call"], rows = call_ns, table["row"]
+        rows["kernel"], rows["launch"], rows["event"] = kernel, number, events
+        rows["core"], rows["value"] = [[core] for core in by_core], list(by_core.values())
+        self._files[_COUNTS].write(table.tobytes())
+
+    def close(self) -> None:
+        for file in self._files.values():
+            file.close()
+
+    def _tell(self, entry: _Entry) -> None:
+        if (line := msgspec.json.encode(entry) + b"\n") not in self._told:
+            self._told.add(line)
+            self._files[_ENTRIES].write(line)
+
+
+def _digest(described: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(described).encode(), digest_size=8).digest(), signed=True)
+
+
+def save_journal(folder: Path, scene: Scene) -> None:
+    """The launches within the scene's span."""
+    if not (folder / _ENTRIES).exists():
+        return
+    # A live session may still be writing, so the rows are cut off before what describes them is read.
+    lengths = {name: (folder / name).stat().st_size for name in (_COUNTS, _LAUNCHES)}
+    entries = [msgspec.json.decode(line, type=_Entry) for line in (folder / _ENTRIES).read_bytes().split(b"\n")[:-1]]
+
+    def blocks(name: str, dtype: np.dtype[np.void]) -> "map[Array]":
+        def read(first: int) -> Array:
+            block = np.fromfile(folder / name, timed, min(_BLOCK_ROWS, count - first), offset=first * timed.itemsize)
+            return np.ascontiguousarray(
+                block["row"][(block["call"] >= scene.start_ns) & (block["call"] <= scene.end_ns)]
+            )
+
+        timed = _timed(dtype)
+        count = lengths[name] // timed.itemsize
+        return map(read, range(0, count, _BLOCK_ROWS))
+
+    tally = Tally()
+    tally.catalogue.passes = 1
+    tally.catalogue.events = list({entry.event.name: entry.event for entry in entries if entry.event}.values())
+    for entry in entries:
+        if entry.kernel:
+            tally.kernel(entry.kernel)
+        if entry.note:
+            scene.writer.diagnose(entry.note)
+    tally.launches = np.concatenate([tally.launches, *blocks(_LAUNCHES, LAUNCH)])
+    tally.parts.append(lambda: blocks(_COUNTS, COUNT))
+    tally.attach(scene.writer)

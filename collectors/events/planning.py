@@ -1,0 +1,33 @@
+"""Packs events into as few passes as the counters allow."""
+
+from collections.abc import Callable
+from functools import cache
+
+# Asking whether events fit takes milliseconds, and proving that no fewer passes will do can take for ever.
+_MOST_STEPS = 300
+
+
+def fewest_passes(names: list[str], fits: Callable[[list[str]], bool]) -> list[list[str]]:
+    """Each name must fit a pass by itself. First fit, then a bounded search for a plan with a pass less."""
+    fit = cache(lambda names: fits(list(names)))
+    best: list[tuple[str, ...]] = []
+    for name in names:
+        at = next((at for at, others in enumerate(best) if fit((*others, name))), len(best))
+        best[at : at + 1] = [(*best[at], name) if at < len(best) else (name,)]
+    # Each partial plan has placed the first so many names.
+    partial: list[tuple[int, list[tuple[str, ...]]]] = [(0, [])]
+    for _ in range(_MOST_STEPS):
+        if not partial:
+            break
+        placed, passes = partial.pop()
+        if len(passes) >= len(best):
+            continue
+        if placed == len(names):
+            best = passes
+            continue
+        name = names[placed]
+        partial.append((placed + 1, [*passes, (name,)]))
+        for at in reversed(range(len(passes))):
+            if fit((*passes[at], name)):
+                partial.append((placed + 1, [*passes[:at], (*passes[at], name), *passes[at + 1 :]]))
+    return [list(one) for one in best]

@@ -1,0 +1,50 @@
+"""A process's threads as /proc shows them, and which of them work for the driver."""
+
+import time
+from typing import NamedTuple
+
+from collectors.sources.cpu.proc import read_file, threads_of
+
+_SPIN_NS = 20_000_000  # longer than drivers' workers spin before they sleep
+_SETTLE_S = 0.25  # on a crowded machine, a thread can wait this long for a core
+
+
+class Totals(NamedTuple):
+    """Since the thread's birth."""
+
+    ran: int = 0
+    delayed: int = 0
+    turns: int = 0
+    minor: int = 0
+    major: int = 0
+    core: int = 0  # where it ran last
+    runnable: bool = False
+
+
+def totals_of(pid: int) -> dict[int, Totals]:
+    return {tid: totals for tid in threads_of(pid) if (totals := _read(pid, tid))}
+
+
+def settle(pid: int, threads: dict[int, Totals], busy_before: set[int]) -> set[int]:
+    """Waits for the threads to sleep, and updates their totals. Returns those that run on.
+
+    The device is idle, so those are the program's own.
+    """
+    waiting = {tid: totals.ran for tid, totals in threads.items() if totals.runnable and tid not in busy_before}
+    deadline = time.monotonic() + _SETTLE_S
+    while waiting and time.monotonic() < deadline:
+        time.sleep(2e-5)
+        threads |= {tid: _read(pid, tid) or Totals() for tid in waiting}
+        waiting = {
+            tid: ran for tid, ran in waiting.items() if threads[tid].runnable and threads[tid].ran - ran < _SPIN_NS
+        }
+    return {tid for tid, totals in threads.items() if totals.runnable and tid not in waiting}
+
+
+def _read(pid: int, tid: int) -> Totals | None:
+    folder = f"/proc/{pid}/task/{tid}"
+    fields = read_file(f"{folder}/stat").rpartition(b")")[2].split()  # from the third in proc_pid_stat(5)
+    if not fields or not (times := read_file(f"{folder}/schedstat").split()):
+        return None
+    ran, delayed, turns = map(int, times)
+    return Totals(ran, delayed, turns, int(fields[7]), int(fields[9]), int(fields[36]), fields[0] == b"R")

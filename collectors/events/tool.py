@@ -1,0 +1,175 @@
+"""The tool that counts one pass's events, for each launch."""
+
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from collectors.events import modelled
+from collectors.events.base import Counter, Counts, Missing
+from collectors.events.devices import label_of
+from collectors.events.journal import Journal, save_journal
+from collectors.events.offer import Offer, Survey, as_missing, check_events
+from collectors.events.tally import KernelKey
+from collectors.kernels.base import CannotInspect, DeviceName, Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.profile import Profile
+from collectors.sources.base import Scene
+from trace_store.hardware_events import ALL_CORES, EventKind
+from trace_store.kernel_reports import KernelReport
+from trace_store.model import Array, Diagnostic
+
+_MOST_FAILURES = 3  # in a row; opening a counter again takes a while
+
+
+def left_out(missing: Missing) -> Diagnostic:
+    return Diagnostic(code="events-left-out", message=f"{missing}.", remedy=missing.remedy)
+
+
+class EventCounter(Tool):
+    summary = "Stalls and memory events for each launch"
+    settings: ClassVar[dict[str, str]] = {"device": "the only one to count on, as --list names it (any)"}
+
+    def __init__(self, profile: Profile, folder: Path) -> None:
+        super().__init__(profile, folder)
+        check_events(profile.events)
+        self._journal: Journal | None = None
+        self._devices: dict[DeviceName, _Device] = {}
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        journal = self._journal = self._journal or Journal(self.folder)
+        if (wanted := self.profile.kernels.settings.get("device")) and wanted != label_of(kernel.device):
+            raise CannotInspect(f"it ran on {label_of(kernel.device)}, and events are counted on {wanted}")
+        number = journal.kernel(KernelKey(kernel.identity.name, kernel.identity.hash, label_of(kernel.device)))
+        if kernel.device not in self._devices:
+            offer = Offer(kernel.device, self.profile.events.stall_threshold)
+            self._devices[kernel.device] = _Device(offer, offer.survey(self.profile.events.chosen), journal)
+        device = self._devices[kernel.device]
+        if not device.events:
+            raise CannotInspect(f"none of these events can be counted on {kernel.device.name}")
+        if device.events[0].basis == "modelled":
+            return _Modelled(kernel, number, device, self)
+        return _Measured(kernel, number, device)
+
+    def close(self) -> None:
+        for device in self._devices.values():
+            device.close()
+        if self._journal:
+            self._journal.close()
+
+    def save(self, scene: Scene) -> None:
+        save_journal(self.folder, scene)
+
+
+class _Device:
+    """The first pass of what was chosen, and the counter that its kernels share."""
+
+    def __init__(self, offer: Offer, survey: Survey, journal: Journal) -> None:
+        self.journal, self._hardware = journal, offer.hardware
+        self._names, *later = survey.passes or [[]]
+        self.events: list[EventKind] = [kind for name in self._names for kind in survey.events if kind.name == name]
+        self._counter: Counter | None = None
+        self._begun: list[Launch] = []
+        self._failures = 0
+        missing = survey.missing
+        if later:
+            names = [name for one in later for name in one]
+            missing = [*missing, Missing(names, "they take another pass", "`gpulane events` runs several.")]
+        for one in missing:
+            journal.note(left_out(one))
+        if self.events and self.events[0].basis != "modelled":
+            self._open()  # now, as the program waits less patiently for a launch to begin
+
+    def begin(self, launch: Launch) -> None:
+        self._begun = [launch]
+        try:
+            if counter := self._open():
+                counter.begin(launch.pid)
+        except Exception as error:
+            self._fail(error)
+
+    def end(self, launch: Launch) -> dict[int, Array]:
+        """NaN if counting failed."""
+        try:
+            if self._counter and self._begun == [launch]:
+                return self._noted(self._counter.end())
+        except Exception as error:
+            self._fail(error)
+        return {ALL_CORES: np.full(len(self.events), np.nan)}
+
+    def close(self) -> None:
+        counter, self._counter = self._counter, None
+        if counter:
+            counter.close()
+
+    def _open(self) -> Counter | None:
+        if not self._counter and self._hardware and self._failures < _MOST_FAILURES:
+            try:
+                self._counter = self._hardware.open(self._names)
+            except Exception as error:
+                self._fail(error)
+        return self._counter
+
+    def _noted(self, counts: Counts) -> dict[int, Array]:
+        self._failures = 0
+        self.events = [replace(kind, basis="scaled") if kind.name in counts.scaled else kind for kind in self.events]
+        for message in counts.notes:
+            self.journal.note(Diagnostic(code="events-note", severity="info", message=message))
+        return counts.by_core
+
+    def _fail(self, error: Exception) -> None:
+        self._failures += 1
+        self.close()
+        _, reason, remedy = as_missing(error, [])
+        message = f"Some launches could not be counted: {reason}."
+        self.journal.note(Diagnostic(code="events-failed", message=message, remedy=remedy))
+
+
+class _Counted(Inspection):
+    def __init__(self, kernel: Kernel, number: int, device: _Device) -> None:
+        self._kernel, self._number, self._device = kernel, number, device
+        self._planned: dict[tuple[int, int], int] = {}
+
+    def report(self) -> KernelReport:
+        return KernelReport(identity=self._kernel.identity)
+
+    def _enter(self, launch: Launch) -> None:
+        self._planned[launch.pid, launch.number] = self._device.journal.launch(self._number, launch)
+
+    def _keep(self, launch: Launch, events: list[EventKind], by_core: dict[int, Array]) -> None:
+        journal, number = self._device.journal, self._planned.pop((launch.pid, launch.number))
+        journal.counts(launch.call_ns, self._number, number, [*map(journal.event, events)], by_core)
+
+
+class _Measured(_Counted):
+    def plan(self, launch: Launch) -> Plan:
+        self._enter(launch)
+        return Plan(isolate=True)
+
+    def begin(self, launch: Launch) -> None:
+        self._device.begin(launch)
+
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        by_core = self._device.end(launch)
+        self._keep(launch, self._device.events, by_core)
+
+
+class _Modelled(_Counted):
+    def __init__(self, kernel: Kernel, number: int, device: _Device, tool: Tool) -> None:
+        from collectors.kernels.tools.cache import Cache
+
+        super().__init__(kernel, number, device)
+        self._model = Cache(tool.profile, tool.folder).inspect(kernel)
+        self.rewritten = self._model.rewritten
+
+    def plan(self, launch: Launch) -> Plan | None:
+        self._enter(launch)
+        return self._model.plan(launch)
+
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        before = self._model.last
+        self._model.collect(launch, outcome)
+        if self._model.last is not before:  # or else the kernel wrote over the model's memory
+            values = modelled.values(self._model.last)
+            events = [kind for kind in self._device.events if kind.name in values]
+            self._keep(launch, events, {ALL_CORES: np.array([values[kind.name] for kind in events], float)})

@@ -1,0 +1,164 @@
+"""Runs a program once for each pass of events, and keeps the trace whole and up to date after each."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import msgspec
+
+from collectors.events.cpu_events import SLOW_LOADS
+from collectors.events.tally import ATTACHMENTS, Difference, Tally
+from collectors.profile import Profile
+from collectors.recorder import Recorder, Request
+from collectors.saving import save
+from gpulane.messages import say
+from gpulane.terminal import passing_signals
+from gpulane.text_tables import elided, printable
+from trace_store.data import TraceData
+from trace_store.errors import GpulaneError
+from trace_store.model import Diagnostic
+from trace_store.rewriting import copy_trace
+from trace_store.scratch import Scratch
+from trace_store.units import format_duration
+from trace_store.writer import TraceWriter
+
+Program = tuple[list[str], dict[str, str]]  # the command and its environment
+_MOST_DIFFERENCES = 10
+
+
+@dataclass(kw_only=True)
+class Sweep:
+    request: Request  # for every pass, but for the program and the events
+    program: Callable[[], AbstractContextManager[Program]]
+    output: Path
+    earlier: TraceData | None = None  # what the counts are added to
+    notes: list[Diagnostic] = field(default_factory=list)
+    status: int = 0  # of the latest run, or minus the signal that ended it
+    _tally: Tally = field(default_factory=Tally)
+    _first: TraceData | None = None
+    _is_interrupted: bool = False
+
+    @property
+    def has_saved(self) -> bool:
+        return self._first is not None
+
+    def run(self, passes: list[list[str]]) -> None:
+        for number, names in enumerate(passes, 1):
+            title = f"pass {number} of {len(passes)}"
+            say(f"{title}: {elided(', '.join(names), 200)}")
+            began = time.monotonic_ns()
+            events = msgspec.structs.replace(self.request.profile.events, chosen=names)
+            events.stall_threshold *= SLOW_LOADS in names
+            try:
+                with _rewinding_input():
+                    data = self._record_pass(msgspec.structs.replace(self.request.profile, events=events))
+            except (GpulaneError, KeyboardInterrupt):
+                if self.has_saved:
+                    say(f"{title} failed; {self.output} has the passes before it")
+                raise
+            own = Tally.of(data)
+            ending = self._why_last(data, own)
+            if ending and (left := [name for later in passes[number:] for name in later]):
+                remedy = f"Add them with: gpulane events --add -o {self.output} --event ... -- APP"
+                message = f"Pass {number} of {len(passes)} {ending}, so these were not counted: {', '.join(left)}."
+                self.notes.append(Diagnostic(code="events-unfinished", message=message, remedy=remedy))
+            self._take(data, own, f"in pass {number}")
+            launches = f"{len(own.launches):,} launch" + "es" * (len(own.launches) != 1)
+            say(f"{title} {ending or 'is done'}: {launches}, {format_duration(time.monotonic_ns() - began)}")
+            if ending or self._is_interrupted:
+                break
+
+    def capture(self, path: Path, profile: Profile) -> None:
+        _, *warnings = self._record(path, profile)
+        self.notes += [Diagnostic(code="events-capture", message=warning) for warning in warnings]
+        if self._is_interrupted:
+            raise GpulaneError("the capture was interrupted")
+
+    def _record_pass(self, profile: Profile) -> TraceData:
+        """The trace's memory map outlives its file."""
+        with Scratch(self.output.parent) as folder:
+            self._record(folder / "pass.gpulane", profile)
+            return TraceData.open(folder / "pass.gpulane")
+
+    def _record(self, path: Path, profile: Profile) -> list[str]:
+        """Returns a summary, and then the warnings."""
+        with self.program() as (command, environment):
+            recorder = Recorder(replace(self.request, command=command, environment=environment, profile=profile), say)
+
+            def interrupt() -> None:
+                self._is_interrupted = True
+                recorder.interrupt()
+
+            with passing_signals(recorder.program.send, interrupt, shares_terminal=True):
+                try:
+                    recorder.record()
+                    told = save(self.request.spool, path, False)
+                    if recorder.program.poll() is None:
+                        say("waiting for the program to end")
+                finally:
+                    self.status = recorder.program.wait()
+        return told
+
+    def _why_last(self, data: TraceData, own: Tally) -> str:
+        if self._is_interrupted:
+            return "was interrupted"
+        if status := self.status:
+            return f"ended with {'status ' * (status > 0)}{data.manifest.info.get('Exit status', status)}"
+        return "" if len(own.launches) else "found no launch to count"
+
+    def _take(self, data: TraceData, own: Tally, when: str) -> None:
+        """The trace has the timeline of the earlier run, or else of the first pass."""
+
+        def interrupt() -> None:
+            self._is_interrupted = True
+
+        self.notes += _told(self._tally.add(own, is_another_pass=True), f"The program launched differently {when}")
+        base = self.earlier or self._first or data
+        self.notes += [one for one in data.manifest.diagnostics if _is_about_counts(one)]
+        total, notes = self._tally, list(self.notes)
+        if self.earlier:
+            total = Tally.of(self.earlier)
+            notes += _told(total.add(self._tally, is_another_pass=False), "Against the earlier run")
+        with passing_signals(lambda _: None, interrupt, False), TraceWriter(self.output.parent) as writer:
+            copy_trace(base, writer, lambda name: not name.startswith(ATTACHMENTS))
+            total.attach(writer)
+            for note in notes:
+                if note not in writer.manifest.diagnostics:
+                    writer.diagnose(note)
+            writer.save(self.output, self.request.overwrite or self.has_saved or bool(self.earlier))
+        self._first = self._first or data
+
+
+def _is_about_counts(diagnostic: Diagnostic) -> bool:
+    return diagnostic.code.startswith(("event", "kernel", "tool", "empty")) and not diagnostic.span
+
+
+def _told(differences: list[Difference], lead: str) -> list[Diagnostic]:
+    parts = [f"{printable(kernel)} {how}" for kernel, how in differences[:_MOST_DIFFERENCES]]
+    parts += [f"and {len(differences) - len(parts):,} more"] * (len(differences) > len(parts))
+    return [Diagnostic(code="events-differ", message=f"{lead}: {'; '.join(parts)}.")] if parts else []
+
+
+@contextmanager
+def _rewinding_input() -> Iterator[None]:
+    """Where standard input is a file, every pass reads the same."""
+    place = None
+    with suppress(OSError):
+        place = os.lseek(0, 0, os.SEEK_CUR)
+    yield
+    if place is not None:
+        os.lseek(0, place, os.SEEK_SET)
+
+
+def may_rerun(count: int, yes: bool) -> bool:
+    """With nobody to ask, the answer is no. A refusal ends the command."""
+    if yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return yes
+    print(f"gpulane: run the program {count} times? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise GpulaneError("nothing was run; --event chooses fewer events, and --replay runs the program only once")
+    return True

@@ -47,7 +47,9 @@ def test_every_part_keeps_its_events_and_details(tmp_path, samples):
 
     for index, own in enumerate(map(gpulane.open, paths)):
         assert listed(joined, joined.slices(), f"p{index} / ") == listed(own, own.slices())
-    for table in ("flows", "counters", "markers", "commands"):
+    assert joined.counters().value.count() == sum(gpulane.open(path).counters().value.count() for path in paths)
+    assert joined.counters().groupby("track", observed=True).tail(1).value.isna().all()
+    for table in ("flows", "markers", "commands"):
         assert len(getattr(joined, table)()) == sum(len(getattr(gpulane.open(path), table)()) for path in paths)
 
 

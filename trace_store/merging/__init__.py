@@ -13,7 +13,7 @@ from trace_store.errors import GpulaneError
 from trace_store.hardware_events import Catalogue, EventKind, attach_events, events_of
 from trace_store.kernel_reports import LAUNCH, LAUNCHES, REPORTS, KernelReport, reports_of
 from trace_store.merging.alignment import Align, Placement, place
-from trace_store.model import NO_TRACK, Array, Diagnostic, Track
+from trace_store.model import NO_TRACK, SAMPLE, Array, Diagnostic, Track, rows
 from trace_store.origin import HOST, PART, RANK, origin_of
 from trace_store.output import check_output
 from trace_store.rewriting import copy_timeline
@@ -67,7 +67,12 @@ def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[
         host = {HOST: origin.host} if origin else {}
         name = part.name + f" on {origin.host}" if origin else part.name
         group = writer.track(Track(name=name, kind="group", order=index, info=host | {"Clock": str(placement)}))
-        for number in copy_timeline(part.data, writer, placement.shift_ns):
+        tracks = copy_timeline(part.data, writer, placement.shift_ns)
+        # A counter's last value would otherwise hold until the last part ends.
+        sampled = np.flatnonzero(np.diff(part.data.counter_first))
+        unended = tracks.start + sampled[~np.isnan(part.data.counter_value[part.data.counter_first[sampled + 1] - 1])]
+        writer.add(rows(SAMPLE, track=unended, start=part.data.end_ns + placement.shift_ns, value=np.nan))
+        for number in tracks:
             track = writer.manifest.tracks[number]
             track.parent = group if track.parent == NO_TRACK else track.parent
             if track.role in ("process", "device"):

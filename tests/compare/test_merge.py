@@ -74,6 +74,7 @@ def test_clocks_of_other_machines(tmp_path):
     joined = gpulane.open(tmp_path / "all.gpulane")
     starts = {row.name: (row.start_ns - 10**9) // 10**6 for row in joined.commands().itertuples()}
     assert starts == {"a": 0, "same": 1, "far": 5, "adrift": 7, "imported": 9, "unknown": 0}
+    assert sorted(joined.commands().pid) == [7 + 10**7 * index for index in range(6)]
     assert "exactly" in told[1] and "±5.00 µs" in told[2] and all("unknown" in line for line in told[3:])
     assert "3 parts" in opencl.warnings_of(joined)["merge-clocks"]
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ from trace_store.writer import TraceWriter
 
 _CARRIED = (REPORTS, LAUNCHES, "events/", "origin")  # attachments that a merge understands
 _NAMED_PARTS = 3
+_PID_STEP = 10_000_000  # more than any pid, so the real one can still be read
+_Pids = dict[int, int]
 
 
 class Part(NamedTuple):
@@ -39,8 +42,9 @@ def merge(parts: Sequence[Part], output: Path, overwrite: bool = False, align: A
             raise GpulaneError(f"the times of {part.name} do not fit on the axis of the others")
     told = [f"{part.name}: {placement}" for part, placement in zip(parts, placements, strict=True)]
     with TraceWriter(output.parent) as writer:
-        _add_timelines(writer, parts, placements)
-        _add_kernel_reports(writer, parts, placements)
+        pids = _distinct_pids(parts)
+        _add_timelines(writer, parts, placements, pids)
+        _add_kernel_reports(writer, parts, placements, pids)
         _add_events(writer, parts)
         manifest = writer.manifest
         shared = [item for item in parts[0].data.manifest.info.items() if _in_all(item, parts)]
@@ -60,7 +64,20 @@ def _in_all(item: tuple[str, str], parts: Sequence[Part]) -> bool:
     return all(item in part.data.manifest.info.items() for part in parts)
 
 
-def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[Placement]) -> None:
+def _distinct_pids(parts: Sequence[Part]) -> list[_Pids]:
+    """Processes are known by their pids, which repeat from machine to machine."""
+    taken: set[int] = set()
+    renumbered = []
+    for part in parts:
+        own = {0: 0}
+        for pid in sorted({track.pid for track in part.data.tracks} - {0}):
+            own[pid] = next(free for free in count(pid, _PID_STEP) if free not in taken)
+            taken.add(own[pid])
+        renumbered.append(own)
+    return renumbered
+
+
+def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[Placement], pids: list[_Pids]) -> None:
     numbers: dict[tuple[int, str], int] = {}  # a trace that is itself merged keeps its parts apart
     for index, (part, placement) in enumerate(zip(parts, placements, strict=True)):
         origin = origin_of(part.data)
@@ -75,16 +92,21 @@ def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[
         for number in tracks:
             track = writer.manifest.tracks[number]
             track.parent = group if track.parent == NO_TRACK else track.parent
+            track.pid = pids[index][track.pid]
             if track.role in ("process", "device"):
                 own = numbers.setdefault((index, track.info.get(PART, "")), len(numbers))
                 track.info |= host | {PART: str(own)}
 
 
-def _add_kernel_reports(writer: TraceWriter, parts: Sequence[Part], placements: list[Placement]) -> None:
+def _add_kernel_reports(
+    writer: TraceWriter, parts: Sequence[Part], placements: list[Placement], pids: list[_Pids]
+) -> None:
     reports: list[KernelReport] = []
-    for part, placement in zip(parts, placements, strict=True):
+    for part, placement, own_pids in zip(parts, placements, pids, strict=True):
         launches = part.data.attached(LAUNCHES, LAUNCH).copy()
         launches["report"] += len(reports)
+        old, places = np.unique(launches["pid"], return_inverse=True)
+        launches["pid"] = np.array([own_pids.get(pid, pid) for pid in old.tolist()])[places]
         launches["call"] += placement.shift_ns
         writer.attach(LAUNCHES, launches)
         reports += [msgspec.structs.replace(own, device=f"{own.device}, {part.name}") for own in reports_of(part.data)]

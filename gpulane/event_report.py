@@ -133,6 +133,7 @@ def _document(data: TraceData, counts: EventCounts, kernels: dict[int, Breakdown
 
     def record(kernel: int, breakdown: Breakdown) -> dict[str, Any]:
         found: dict[str, list[dict[str, Any]]] = {"events": [], "hit_rates": []}
+        numbers = breakdown.launch_numbers.tolist()
         launches = counts.by_launch(kernel, [line.measure for line in breakdown.lines])
         for line, by_launch in zip(breakdown.lines, launches, strict=True):
             by_core = zip(breakdown.cores, line.by_core.tolist(), strict=True)
@@ -140,7 +141,7 @@ def _document(data: TraceData, counts: EventCounts, kernels: dict[int, Breakdown
                 msgspec.structs.asdict(line.measure.kind)
                 | {"total": number(line.total), "share": line.share, "launches": line.launches, "failed": line.failed}
                 | {"by_core": {core: number(value) for core, value in by_core}}
-                | {"by_launch": [*map(number, by_launch.tolist())]}
+                | {"by_launch": dict(zip(numbers, map(number, by_launch.tolist()), strict=True))}
             )
         return {"name": breakdown.kernel, "launches": breakdown.launches, **found}
 

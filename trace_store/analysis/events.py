@@ -26,7 +26,7 @@ BASES = {
 }
 _HOW_TO_COUNT = "To count stalls and memory events for each kernel, run: gpulane events -o FILE -- APP"
 _SCALED_UNITS = ("%", "ns", "B", "bytes")
-MOST_CORE, MOST_LAUNCH = 1 << 16, 1 << 26
+MOST_CORE = 1 << 16
 _BLOCK_ROWS = 1 << 17  # small enough to stay in cache, and to let other threads run between blocks
 
 
@@ -36,7 +36,7 @@ def checked_events(data: TraceData) -> tuple[Catalogue, Array]:
         "kernel": (0, len(catalogue.kernels) - 1),
         "event": (0, len(catalogue.events) - 1),
         "core": (ALL_CORES, MOST_CORE),
-        "launch": (1, MOST_LAUNCH),
+        "launch": (1, 2**31),
     }
     for first in range(0, len(counts), _BLOCK_ROWS):
         for field, (least, most) in limits.items():
@@ -110,9 +110,13 @@ class Line(NamedTuple):
 
 class Breakdown(NamedTuple):
     kernel: str
-    launches: int
+    launch_numbers: Ints  # of those in which anything was counted
     cores: list[int]  # none where the counters do not tell them apart
     lines: list[Line]
+
+    @property
+    def launches(self) -> int:
+        return len(self.launch_numbers)
 
     @property
     def extent(self) -> str:
@@ -157,9 +161,6 @@ class EventCounts:
             wanted |= found
         return {measure for measure in self.measures if not patterns or wanted.issuperset(measure.events)}
 
-    def last_launch(self, kernel: int) -> int:
-        return max(int(block["launch"].max()) for block in self._blocks(kernel))
-
     def breakdown(self, kernel: int, launch: int | None = None) -> Breakdown:
         """Of one launch, or summed over all."""
         if launch is not None:
@@ -169,14 +170,15 @@ class EventCounts:
         return self._sums[kernel]
 
     def by_launch(self, kernel: int, measures: list[Measure]) -> list[Array]:
-        """Each measure over all cores, for the launches from 1 on."""
+        """Each measure over all cores, for each of the kernel's `launch_numbers`."""
         events = sorted({event for measure in measures for event in measure.events})
         places = np.full(len(self.catalogue.events), -1)
         places[events] = np.arange(len(events))
-        grid = _Grid(len(events), self.last_launch(kernel))
+        numbers = self.breakdown(kernel).launch_numbers
+        grid = _Grid(len(events), len(numbers))
         for block in self._blocks(kernel):
-            block = block[places[block["event"]] >= 0]
-            grid.add(places[block["event"]], block["launch"] - 1, block["value"])
+            block = block[(places[block["event"]] >= 0) & ~np.isnan(block["value"])]
+            grid.add(places[block["event"]], numbers.searchsorted(block["launch"]), block["value"])
         sums = grid.sums()
         return [measure.of(sums[places[measure.events]]) for measure in measures]
 
@@ -215,7 +217,7 @@ class EventCounts:
         means, mean_sums = totals / per_launch, sums / per_launch[:, None]
         shown = (grid.counted + grid.failed).any(0) & (cores != ALL_CORES)
         shares = _shares(self.catalogue.events, means)
-        lines, launch_count = [], len(_distinct(launch_numbers))
+        lines, numbers = [], _distinct(launch_numbers)
         for measure in measures:
             own = measure.events
             whole, parts = (means, mean_sums) if measure.outcomes else (totals, sums)
@@ -223,9 +225,9 @@ class EventCounts:
             if least or (lost and not measure.outcomes):
                 share = None if measure.outcomes else shares.get(own[0])
                 line = Line(measure, total, measure.of(parts[own])[shown], share, least, lost)
-                lines.append(line._replace(note=_note(line, launch_count)))
+                lines.append(line._replace(note=_note(line, len(numbers))))
         lines.sort(key=_rank)
-        return Breakdown(self.catalogue.kernels[kernel], launch_count, cores[shown].tolist(), lines)
+        return Breakdown(self.catalogue.kernels[kernel], numbers, cores[shown].tolist(), lines)
 
 
 class _Grid:

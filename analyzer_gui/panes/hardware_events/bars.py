@@ -44,8 +44,9 @@ def bars_of(across: Across, counts: EventCounts, kernel: int, breakdown: Breakdo
         firsts = np.arange(0, len(values), step)
         known = np.add.reduceat(~np.isnan(values), firsts, dtype=float)
         means = np.add.reduceat(np.nan_to_num(values), firsts) / np.where(known > 0, known, np.nan)
+        numbers = counts.breakdown(kernel).launch_numbers[firsts].tolist()
         title = f"Means of {step:,} launches: " * (step > 1) + title
-        return Bars(title, means, [f"{first + 1:,}" for first in firsts], (firsts + 1).tolist(), measure.format, False)
+        return Bars(title, means, [f"{number:,}" for number in numbers], numbers, measure.format, False)
     if across == "Kernels":
         totals = counts.by_kernel(measure)
         largest = np.argsort(-totals, kind="stable")[:_MOST_NAMED_BARS]

@@ -104,17 +104,19 @@ class HardwareEventsPane(Pane):
         if self._followed != (row := document.view.selected_slice):
             self._followed = row
             if row is not None and document.data.category(row) == Category.KERNEL:
-                self._turn_to(counts, document.data, row)
+                self._turn_to(document.data, row)
         kernel, launch = self.kernel.currentData(), self.launch.value()
         if not (found := self._summing.result((kernel, launch), partial(_sum, counts, kernel, launch))):
             self.rows.explain(_WAITING)
             return
         whole, breakdown, last = found
         with QSignalBlocker(self.launch):
-            self.launch.setRange(0, last)
+            self.launch.setRange(0, max(last, launch))
             self.launch.setSpecialValueText(whole.extent.capitalize())
-            self.launch.setEnabled(last > 1)
-        self.rows.explain("" if breakdown.lines else "This launch was not counted.")
+            self.launch.setEnabled(last > 1 or launch > 0)
+        self.rows.explain(
+            "" if breakdown.lines else "This launch was not counted. Launch 0 is the sum of those that were."
+        )
         offer_tabs(self.charts, charts_for(counts, whole))
         self._side.setVisible(bool(self.charts.count() and breakdown.lines))
         if breakdown is not self.breakdown:
@@ -144,7 +146,7 @@ class HardwareEventsPane(Pane):
                     self.kernel.addItem(self.counts.catalogue.kernels[kernel], kernel)
         return self.counts
 
-    def _turn_to(self, counts: EventCounts, data: TraceData, row: int) -> None:
+    def _turn_to(self, data: TraceData, row: int) -> None:
         """To the slice's kernel and, unless the sum is showing, its launch."""
         if (place := self.kernel.findText(data.names[data.name[row]])) < 0:
             return
@@ -152,9 +154,8 @@ class HardwareEventsPane(Pane):
             self.kernel.setCurrentIndex(place)
             if self.launch.value() and row < data.command_count:
                 queued = data.queued[data.name[: data.command_count] == data.name[row]]
-                self.launch.setMaximum(last := counts.last_launch(self.kernel.currentData()))
-                # With other launches than the timeline's, numbers would not mean the same.
-                self.launch.setValue((int((queued < data.queued[row]).sum()) + 1) * (len(queued) == last))
+                self.launch.setMaximum(len(queued))
+                self.launch.setValue(int((queued < data.queued[row]).sum()) + 1)
 
     def _chosen_place(self, breakdown: Breakdown) -> int:
         return next((place for place, line in enumerate(breakdown.lines) if line.measure is self._measure), 0)
@@ -211,8 +212,8 @@ class HardwareEventsPane(Pane):
 
 def _sum(counts: EventCounts, kernel: int, launch: int) -> tuple[Breakdown, Breakdown, int]:
     """All launches, what to show, and the last launch's number."""
-    last = counts.last_launch(kernel)
-    return counts.breakdown(kernel), counts.breakdown(kernel, min(launch, last) or None), last
+    last = int(counts.breakdown(kernel).launch_numbers.max(initial=0))
+    return counts.breakdown(kernel), counts.breakdown(kernel, launch or None), last
 
 
 class _Count(float):

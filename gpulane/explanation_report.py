@@ -49,11 +49,11 @@ def print_prediction(prediction: Prediction, file: TextIO) -> None:
 
 def _prediction_text(prediction: Prediction) -> str:
     changes = " and ".join(f"{name} {factor:g} times as fast" for name, factor in prediction.speedups.items())
-    change = f"{format_duration(abs(prediction.saving_ns))} {'less' if prediction.saving_ns >= 0 else 'more'}"
+    saving, wall = prediction.saving_ns, prediction.wall_ns
+    change = f"{format_duration(abs(saving))} {'less' if saving >= 0 else 'more'} ({percent(abs(saving), wall)})"
     return (
-        f"With {changes} ({counted(prediction.commands, 'command')}), {format_duration(prediction.wall_ns)} would become "
-        f"{format_duration(prediction.predicted_ns)}: {change} ({percent(abs(prediction.saving_ns), prediction.wall_ns)}"
-        f"), bound by {prediction.bound_by}."
+        f"With {changes} ({counted(prediction.commands, 'command')}), {format_duration(wall)} would become "
+        f"{format_duration(prediction.predicted_ns)}: {change}, bound by {prediction.bound_by}."
     )
 
 

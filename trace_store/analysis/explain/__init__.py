@@ -24,12 +24,12 @@ def explain(
 ) -> Analysis:
     """Of the whole trace by default. `delimiter` chooses the frames, as in `frames_of`.
 
-    The path can have two segments for each command, so a caller that does not show it can have it left empty.
+    The path and the gaps take several rows for each command, so a caller that shows neither can have them left empty.
     """
     scene = _scene(data, start_ns, end_ns)
     trail = Trail(Graph(scene))
     bound, split = split_of(trail.tally)
-    devices, gaps = idle_gaps(trail)
+    devices, gaps = idle_gaps(trail, with_path)
     study, ranks = Study(trail, delimiter), ranks_of(data, scene.start_ns, scene.end_ns)
     findings = [*findings_of(study), *imbalance(study, ranks)]
     explanation = Explanation(
@@ -43,7 +43,7 @@ def explain(
         ranks=ranks,
         caveats=caveats_of(scene, split) + study.caveats,
     )
-    return Analysis(explanation, trail.segments() if with_path else gaps[:0], gaps)
+    return Analysis(explanation, trail.segments() if with_path else gaps, gaps)
 
 
 def what_if(

@@ -13,7 +13,7 @@ import numpy as np
 from trace_store.analysis.explain.model import Cause
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import COMPILING_NS, Scene, Thread
-from trace_store.analysis.explain.spans import NONE, Spans, order_of, search
+from trace_store.analysis.explain.spans import NONE, Spans, blocks, concatenated, in_order, order_of, search
 from trace_store.analysis.explain.waits import Dependencies, Waits, Wakes
 from trace_store.arrays import grouped
 from trace_store.model import NO_TRACK, Array, Ints
@@ -43,9 +43,10 @@ class _Chain:
 class Graph:
     """Commands come first, by their index in the scene. The last node is the range's end."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, keep_edges: bool = False) -> None:
         self.scene = scene
         self.edges: list[Edges] = []
+        self._keep_edges = keep_edges
         self.asked: dict[int, Spans] = {}  # by thread, the calls in which the program asked to wait
         dependencies = Dependencies(scene)
         wakes = dependencies.wakes()
@@ -56,48 +57,71 @@ class Graph:
             for track, thread in scene.threads.items()
         ]
         self.sink, self.count = self.count, self.count + 1
-        chains, end = self._chains.values(), np.array([scene.end_ns])
-        self.done: Ints = np.concatenate([scene.end, *(chain.done for chain in chains), end])
-        self.begun: Ints = np.concatenate([scene.start, self.done[scene.count :]])
-        self.ready: Ints = np.full(self.count, scene.start_ns)  # when each node's last edge arrived
+        chains = self._chains.values()
+        self.done: Ints = np.concatenate([scene.end, *(chain.done for chain in chains), [scene.end_ns]])
+        # When each node's last edge arrived, and from where.
+        self.ready: Ints = np.full(self.count, scene.start_ns)
+        self.source: Ints = np.full(self.count, -1)
         # For the nodes of threads, counted from the first of them.
         self.wait_row: Ints = np.concatenate([*(chain.row for chain in chains), [-1]])
         tracks = np.array([*self._chains, self._last_thread()], np.int32)
         self.track = np.repeat(tracks, [*(len(chain.row) for chain in chains), 1])
 
         for chain, (nodes, commands) in zip(chains, awaited, strict=True):
-            own = np.arange(chain.first, chain.first + len(chain.row))
-            self._connect(own[1:], own[:-1], chain.begin[1:])
+            chain.done = self.done[chain.first : chain.first + len(chain.row)]
+            for block in blocks(len(chain.row) - 1):
+                earlier = chain.first + np.arange(block.start, block.stop)
+                self._connect(earlier + 1, earlier, chain.begin[1:][block])
             self._connect(nodes, commands)
         self._connect_wakes(wakes)
         self._connect_commands(dependencies)
         self._connect_end()
 
+    def begun(self, nodes: Ints) -> Ints:
+        """When each command started, or each thread went on."""
+        times, is_command = self.done[nodes], nodes < self.scene.count
+        times[is_command] = self.scene.start[nodes[is_command]]
+        return times
+
     def _add_chain(self, thread: Thread, waits: Waits, wakes: list[Wakes]) -> tuple[Ints, Ints]:
         """Returns the nodes that wait in calls, and the commands that they wait for."""
         waited, asked = np.zeros((2, len(thread.row)), bool)
         waited[waits.call] = asked[waits.call[waits.asked]] = True
-        self.asked[thread.track] = Spans(thread.start[asked], thread.end[asked])
-        calls, start = np.flatnonzero(waited), np.array([self.scene.start_ns])
-        begin = np.concatenate([start, thread.start[calls], *(own.begin for own in wakes)])
-        done = np.concatenate([start, thread.end[calls], *(own.end for own in wakes)])
-        row = np.concatenate([[-1], thread.row[calls], *(np.full(len(own.end), -1) for own in wakes)])
+        calls = np.flatnonzero(waited)
+        begin, done, row = np.full((3, 1 + len(calls) + sum(len(own.end) for own in wakes)), self.scene.start_ns)
+        in_calls, asleep = slice(1, 1 + len(calls)), slice(1 + len(calls), None)
+        for column, known in ((begin, thread.start), (done, thread.end), (row, thread.row)):
+            known.take(calls, out=column[in_calls], mode="clip")
+        row[0] = row[asleep] = -1
+        begin[asleep], done[asleep] = concatenated([w.begin for w in wakes]), concatenated([w.end for w in wakes])
         nodes = search(calls, waits.call)
         if len(done) > len(calls) + 1:
             order = order_of(done)
             begin, done, row, nodes = begin[order], done[order], row[order], order_of(order)[nodes]
+        all_asked = np.count_nonzero(asked) == len(done) - 1  # as is usual, and then no copy is needed
+        self.asked[thread.track] = (
+            Spans(begin[1:], done[1:]) if all_asked else Spans(thread.start[asked], thread.end[asked])
+        )
         self._chains[thread.track] = _Chain(self.count, begin, done, row)
         self.count += len(done)
-        return self.count - len(done) + nodes, waits.command
+        return np.add(nodes, self.count - len(done), out=nodes), waits.command
 
     def _connect(self, target: Ints, source: Ints, time: Ints | None = None) -> None:
         """Edges that the times contradict are left out, which also keeps the graph free of cycles."""
-        left, reached = self.done[source], self.done[target]
-        time = np.minimum(left if time is None else time, self.begun[target])
-        valid = ((left < reached) | (left == reached) & (source < target)) & (time >= self.begun[source])
-        edges = Edges(target, source, time) if valid.all() else Edges(target[valid], source[valid], time[valid])
-        np.maximum.at(self.ready, edges.target, edges.time)
-        self.edges.append(edges)
+        for block in blocks(len(target)):
+            to, of = target[block], source[block]
+            left, reached = self.done[of], self.done[to]
+            when = np.minimum(left if time is None else time[block], self.begun(to))
+            valid = (left < reached) | (left == reached) & (of < to)
+            if len(early := np.flatnonzero(when < left)):
+                valid[early] &= when[early] >= self.begun(of[early])
+            if not valid.all():
+                to, of, when = to[valid], of[valid], when[valid]
+            np.maximum.at(self.ready, to, when)
+            last = when == self.ready[to]
+            self.source[to[last]] = of[last]
+            if self._keep_edges:
+                self.edges.append(Edges(to, of, when))
 
     def _connect_wakes(self, wakes: dict[int, list[Wakes]]) -> None:
         for track, own in ((track, own) for track, several in wakes.items() for own in several):
@@ -111,24 +135,24 @@ class Graph:
     def _connect_commands(self, dependencies: Dependencies) -> None:
         scene = self.scene
         for track, thread in scene.threads.items():
-            linked = scene.thread[thread.commands] == track
-            commands = thread.commands[linked]
-            time = thread.enqueued[linked].clip(scene.start_ns, scene.start[commands])
-            self._connect(commands, self._chains[track].at(time), time)
-        follows = np.ones(scene.count, bool)
-        follows[scene.lane_last] = False
-        earlier = np.flatnonzero(follows)
-        self._connect(earlier + 1, earlier)
+            for block in blocks(len(thread.commands)):
+                linked = scene.thread[thread.commands[block]] == track
+                commands = thread.commands[block][linked]
+                time = thread.enqueued[block][linked].clip(scene.start_ns, scene.start[commands])
+                self._connect(commands, self._chains[track].at(time), time)
+        for first, last in zip(np.append(0, scene.lane_last + 1), scene.lane_last, strict=False):
+            self._connect(scene.indices[first + 1 : last + 1], scene.indices[first:last])
         for commands, awaited in dependencies.wait_lists:
             self._connect(commands, awaited)
 
         # A command that was ready may have waited for the device, behind one from another queue.
         for own in scene.on_device.values():
             if scene.lane_last.searchsorted(own[0]) < scene.lane_last.searchsorted(own[-1]):
-                by_end = own[order_of(scene.end[own])]
-                before = search(scene.end[by_end], scene.start[own]) - 1
-                behind = (before >= 0) & (scene.end[by_end[before]] > self.ready[own])
-                self._connect(own[behind], by_end[before[behind]])
+                by_end, ends = in_order(own, scene.end)
+                for some in (own[block] for block in blocks(len(own))):
+                    before = search(ends, scene.start[some]) - 1
+                    behind = (before >= 0) & (ends[before] > self.ready[some])
+                    self._connect(some[behind], by_end[before[behind]])
 
         # Or the program held it back: behind a user event, or by not flushing its queue.
         late = np.flatnonzero(scene.start - self.ready[: scene.count] > _HELD_BACK_NS)
@@ -166,25 +190,6 @@ class Graph:
             time = np.array([self._last_activity(thread)])
             self._connect(sink, self._chains[thread.track].at(time), time)
         self._connect(sink.repeat(len(scene.lane_last)), scene.lane_last)
-
-    def last_edges(self, gains: Ints | None = None) -> tuple[Ints, Ints]:
-        """For each node, the source of the edge that arrived last, or -1, and the time at which that edge leaves it.
-
-        `gains` says how much earlier than recorded each node ends.
-        """
-        arrivals = [edges.time if gains is None else edges.time - gains[edges.source] for edges in self.edges]
-        latest = self.ready
-        if gains is not None:
-            latest = np.full(self.count, np.iinfo(np.int64).min)
-            for edges, time in zip(self.edges, arrivals, strict=True):
-                np.maximum.at(latest, edges.target, time)
-        source, leaves = np.full(self.count, -1), self.ready if gains is None else self.ready.copy()
-        for edges, time in zip(self.edges, arrivals, strict=True):
-            last = np.flatnonzero(time == latest[edges.target])
-            source[edges.target[last]] = edges.source[last]
-            if gains is not None:
-                leaves[edges.target[last]] = edges.time[last]
-        return source, leaves
 
     @cached_property
     def lag_cause(self) -> Array:

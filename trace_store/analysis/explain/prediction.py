@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.graph import Edges, Graph
 from trace_store.analysis.explain.model import Cause, Prediction
 from trace_store.analysis.explain.scene import Scene
-from trace_store.analysis.explain.spans import order_of, sums
+from trace_store.analysis.explain.spans import NONE, order_of, sums
 from trace_store.analysis.explain.trail import Trail
 from trace_store.analysis.explain.verdict import bound_of
 from trace_store.errors import GpulaneError
@@ -21,9 +21,9 @@ _UNBOUNDED = 1 << 62
 
 def predict(scene: Scene, speedups: Mapping[str, float]) -> Prediction:
     factors, chosen = _factors(scene, speedups)
-    graph = Graph(scene)
+    graph = Graph(scene, keep_edges=True)
     gains = _gains(graph, ((scene.end - scene.start) * (1 - 1 / factors)).astype(np.int64))
-    trail = Trail(graph, gains)
+    trail = Trail(graph, _last_edges(graph, gains))
     saved = sums(scene.cause, trail.running * (1 - 1 / factors), len(Cause))
     wall, saving = scene.end_ns - scene.start_ns, int(gains[graph.sink])
     return Prediction(
@@ -56,11 +56,22 @@ def _factors(scene: Scene, speedups: Mapping[str, float]) -> tuple[Array, Array]
     return factors, chosen
 
 
+def _last_edges(graph: Graph, gains: Ints) -> tuple[Ints, Ints]:
+    """For each node, the source of the edge that would now arrive last, and when that edge left it as recorded."""
+    latest, source, leaves = np.full(graph.count, -_UNBOUNDED), graph.source.copy(), graph.ready.copy()
+    for edges in graph.edges:
+        time = edges.time - gains[edges.source]
+        np.maximum.at(latest, edges.target, time)
+        last = time == latest[edges.target]
+        source[edges.target[last]], leaves[edges.target[last]] = edges.source[last], edges.time[last]
+    return source, leaves
+
+
 def _gains(graph: Graph, shortened: Ints) -> Ints:
     """How much earlier each node ends: the least that any edge allows, plus what the node itself gains."""
     own = np.zeros(graph.count, np.int64)
     own[: len(shortened)] = shortened
-    target, source, time = map(np.concatenate, zip(*graph.edges, strict=True))
+    target, source, time = map(np.concatenate, zip(Edges(NONE, NONE, NONE), *graph.edges, strict=True))
     allowed = graph.ready[target] - time + own[target]
     gains = own.copy()
     gains[target] = _UNBOUNDED

@@ -8,7 +8,18 @@ import numpy as np
 
 from trace_store.analysis.explain.model import Cause, Example
 from trace_store.analysis.explain.roles import CAUSE_OF_ROLE, Role, roles_of
-from trace_store.analysis.explain.spans import NONE, Spans, concatenated, numbered, order_of, rows_touching, search
+from trace_store.analysis.explain.spans import (
+    NONE,
+    Spans,
+    blocks,
+    concatenated,
+    in_order,
+    numbered,
+    order_of,
+    picked,
+    rows_touching,
+    search,
+)
 from trace_store.arrays import grouped
 from trace_store.data import TraceData
 from trace_store.model import DELAY, NO_TIME, NO_TRACK, TRANSFERS, Array, Category, Ints
@@ -58,6 +69,7 @@ class Scene:
     def __init__(self, data: TraceData, start_ns: int, end_ns: int, processes: Container[int] | None = None) -> None:
         self.data, self.start_ns, self.end_ns = data, start_ns, end_ns
         self.roles = roles_of(data)
+        self.has_arguments = any(data.manifest.layouts)  # which other tools' files have only as text, if at all
         chosen = [
             number
             for number, track in enumerate(data.tracks)
@@ -66,7 +78,8 @@ class Scene:
         # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
         queues = [number for number in chosen if data.tracks[number].kind == "queue"]
         self._read_commands([number for number in queues if data.tracks[number].role != "engine"] or queues)
-        enqueued = dict(grouped(np.arange(self.count), self.thread))
+        self.indices = np.arange(self.count)
+        enqueued = dict(grouped(self.indices, self.thread))
         threads = [number for number in chosen if data.tracks[number].role == "thread"]
         self.threads = {track: self._read_thread(track, enqueued.get(track, NONE)) for track in threads}
         has_calls = np.zeros(len(data.tracks) + 1, bool)
@@ -81,8 +94,8 @@ class Scene:
             span = rows_touching(data, lane, self.start_ns, self.end_ns)
             timed = data.status[span] == 0
             self.untimed += len(timed) - int(np.count_nonzero(timed))
-            if len(kept := span.start + np.flatnonzero(timed & (data.duration(span) > 0))):
-                rows.append(kept)
+            if len(kept := np.flatnonzero(timed & (data.busy[1:][span] != data.busy[:-1][span]))):
+                rows.append(np.add(kept, span.start, out=kept))
                 tracks.append(int(data.lane_track[lane]))
         self.row: Ints = concatenated(rows)
         self.count = len(self.row)
@@ -91,11 +104,14 @@ class Scene:
         self.queue = np.repeat(np.array(tracks, np.int32), counts)
         devices = [ancestor(data, track, "device") for track in tracks]
         self.device = np.repeat(np.where(np.equal(devices, NO_TRACK), tracks, devices).astype(np.int32), counts)
-        self.duration: Ints = data.duration(self.row)  # unclipped
-        self.start: Ints = data.start[self.row]
-        self.end: Ints = np.minimum(self.start + self.duration, self.end_ns)
-        np.maximum(self.start, self.start_ns, out=self.start)
-        self.name, self.call, self.thread = data.name[self.row], data.call[self.row], data.call_track[self.row]
+        self.start: Ints = picked(data.start, self.row)
+        self.duration: Ints = picked(data.busy[1:], self.row) - picked(data.busy, self.row)  # unclipped
+        self.end: Ints = self.start + self.duration
+        if self.start.min(initial=self.start_ns) < self.start_ns:
+            self.start = np.maximum(self.start, self.start_ns)
+        np.minimum(self.end, self.end_ns, out=self.end)
+        self.name, self.call = picked(data.name, self.row), picked(data.call, self.row)
+        self.thread = picked(data.call_track, self.row).copy()
         self.category = data.categories[self.name]
 
     def _read_thread(self, track: int, commands: Ints) -> Thread:
@@ -106,18 +122,23 @@ class Scene:
             if len(own := np.flatnonzero(is_call[data.name[span]] & ~is_call[data.parent[span]])):
                 found.append(np.add(own, span.start, out=own))
         row = concatenated(found)
+        start, name = picked(data.start, row), picked(data.name, row)
+        end = start + picked(data.busy[1:], row)
+        end -= picked(data.busy, row)
         if len(found) > 1:
-            row = row[order_of(data.start[row])]
-            row = row[np.append(True, data.start[row[1:]] >= np.maximum.accumulate(data.end(row))[:-1])]
-        start, name = data.start[row], data.name[row]
-        end, role = start + data.duration(row), self.roles[name]
+            order = order_of(start)
+            order = order[np.append(True, start[order[1:]] >= np.maximum.accumulate(end[order])[:-1])]
+            row, start, end, name = row[order], start[order], end[order], name[order]
+        role = self.roles[name]
         if (again := (role[1:] == Role.POLL) & (role[:-1] == Role.POLL)).any():
             first, end = np.append(True, ~again), end[np.append(~again, True)]
             row, start, name, role = row[first], start[first], name[first], role[first]
-        start[:1], end[-1:] = np.maximum(start[:1], self.start_ns), np.minimum(end[-1:], self.end_ns)
-        commands = commands[order_of(self.call[commands])]
-        process = ancestor(data, track, "process")
-        return Thread(track, process, row, start, end, name, role, commands, self.call[commands])
+        if len(row) and start[0] < self.start_ns:
+            start = np.maximum(start, self.start_ns)
+        end[-1:] = np.minimum(end[-1:], self.end_ns)
+        return Thread(
+            track, ancestor(data, track, "process"), row, start, end, name, role, *in_order(commands, self.call)
+        )
 
     @cached_property
     def is_kernel(self) -> Array:
@@ -126,21 +147,25 @@ class Scene:
 
     @cached_property
     def bytes(self) -> Array:
-        return self.data.bytes[self.row]
+        return picked(self.data.bytes, self.row)
 
     @cached_property
-    def shape(self) -> Ints:
+    def shape(self) -> Array:
         """Numbers the commands from 0, alike where the name and the global and local size are."""
-        offsets, detail = numbered(self.data.detail[self.row])
+        offsets, detail = numbered(picked(self.data.detail, self.row))
         mixed = np.zeros(len(offsets), np.int64)
         for field in ("global size", "local size"):
             for column in sizes(self.data, offsets, field).T:
                 mixed = mixed * 1_000_003 + column
-        return numbered(np.unique(mixed, return_inverse=True)[1][detail] * len(self.data.names) + self.name)[1]
+        keys = (np.unique(mixed, return_inverse=True)[1] * len(self.data.names))[detail]
+        return numbered(np.add(keys, self.name, out=keys))[1]
 
     def usually_under(self, limit_ns: int) -> Array:
         """The kernels whose shape mostly takes less, so that a preempted launch counts like its siblings."""
-        short = 2 * np.bincount(self.shape, self.duration < limit_ns) > np.bincount(self.shape)
+        count = np.zeros(2 * int(self.shape.max(initial=0)) + 2, np.int64)
+        for block in blocks(self.count):
+            np.add.at(count, 2 * self.shape[block] + (self.duration[block] < limit_ns), 1)
+        short = count[1::2] > count[::2]
         found: Array = short[self.shape] & self.is_kernel
         return found
 
@@ -148,8 +173,7 @@ class Scene:
     def cause(self) -> Array:
         """What each command's execution counts as."""
         cause = _CAUSE_OF_CATEGORY[self.category]
-        if self.count:
-            cause[self.usually_under(EMPTY_KERNEL_NS)] = Cause.LAUNCHES
+        cause[self.usually_under(EMPTY_KERNEL_NS)] = Cause.LAUNCHES
         return cause
 
     @cached_property
@@ -184,7 +208,7 @@ class Scene:
             cause[long[role == Role.WAIT]] = Cause.HOST
             if len(launches := long[(role == Role.LAUNCH) & (end[long] - start[long] > COMPILING_NS)]):
                 cause[launches[np.isin(start[launches], self.call[self.first_launches])]] = Cause.BUILDS
-            if self.start_ns == data.start_ns and not any(data.manifest.layouts):
+            if self.start_ns == data.start_ns and not self.has_arguments:
                 # CUDA and HIP start in whichever call comes first.
                 early = (end[long] <= self.first_enqueue_ns) & (end[long] - start[long] > COMPILING_NS)
                 cause[long[early & (cause[long] == Cause.HOST)]] = Cause.SETUP
@@ -192,13 +216,16 @@ class Scene:
 
     @cached_property
     def on_device(self) -> dict[int, Ints]:
-        return dict(grouped(np.arange(self.count), self.device))
+        return dict(grouped(self.indices, self.device))
 
     @cached_property
     def busy(self) -> dict[int, tuple[Spans, Ints]]:
         """By device: when it ran anything, and the command that opens each span."""
-        unions = {device: Spans.union(self.start[own], self.end[own]) for device, own in self.on_device.items()}
-        return {device: (spans, self.on_device[device][first]) for device, (spans, first) in unions.items()}
+        found = {}
+        for device, own in self.on_device.items():
+            spans, first = Spans.union(picked(self.start, own), picked(self.end, own))
+            found[device] = spans, own[first]
+        return found
 
     @cached_property
     def outside(self) -> list[tuple[int, int, Cause, str]]:

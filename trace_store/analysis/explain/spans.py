@@ -1,5 +1,6 @@
 """Sets of time spans, and other array idioms that the explanation leans on."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -20,29 +21,38 @@ class Spans:
     @classmethod
     def union(cls, start: Ints, end: Ints) -> tuple["Spans", Ints]:
         """Also returns which of the given spans opens each."""
+        if (start[1:] > end[:-1]).all():
+            return cls(start, end), np.arange(len(start))
         order = order_of(start)
         start, reach = start[order], np.maximum.accumulate(end[order])
-        first = np.flatnonzero(np.append(True, start[1:] > reach[:-1])[: len(start)])
+        first = np.flatnonzero(np.append(True, start[1:] > reach[:-1]))
         return cls(start[first], np.append(reach[first[1:] - 1], reach[-1:])), order[first]
 
     def __len__(self) -> int:
         return len(self.start)
 
-    @cached_property
-    def _sums(self) -> Ints:
-        return offsets_of(self.end - self.start)
-
     @property
     def total(self) -> int:
-        return int(self._sums[-1])
+        return int((self.end - self.start).sum())
 
     def within(self, start: Array, end: Array) -> Ints:
-        """How much of each other span these cover."""
-        return self._before(end) - self._before(start) if len(self) else np.zeros(len(start), np.int64)
+        """How much of each other span these cover. It is linear if those are in time order."""
+        covered = np.zeros(len(start), np.int64)
+        for block in blocks(len(start)):
+            if len(near := self.clipped(int(start[block].min()), int(end[block].max()))):
+                covered[block] = near._before(end[block]) - near._before(start[block])
+        return covered
 
     def clipped(self, start_ns: int, end_ns: int) -> "Spans":
         kept = slice(self.end.searchsorted(start_ns, "right"), self.start.searchsorted(end_ns))
-        return Spans(self.start[kept].clip(start_ns, end_ns), self.end[kept].clip(start_ns, end_ns))
+        start, end = self.start[kept], self.end[kept]
+        if len(start) and (start[0] < start_ns or end[-1] > end_ns):
+            start, end = start.clip(start_ns, end_ns), end.clip(start_ns, end_ns)
+        return Spans(start, end)
+
+    @cached_property
+    def _sums(self) -> Ints:
+        return offsets_of(self.end - self.start)
 
     def _before(self, times: Array) -> Ints:
         ended = search(self.end, times)
@@ -52,13 +62,18 @@ class Spans:
         return covered
 
 
+def blocks(count: int, rows: int = 1 << 16) -> Iterator[slice]:
+    """Working block by block keeps temporary arrays in the cache, and spares the kernel from clearing new pages."""
+    return (slice(first, min(first + rows, count)) for first in range(0, count, rows))
+
+
 def search(ordered: Array, times: Array) -> Ints:
-    """How many of `ordered` are no later than each time. Block by block, sorted times keep the search in the cache."""
+    """How many of `ordered` are no later than each time."""
     found = np.empty(len(times), np.int64)
-    for first in range(0, len(times), 1 << 13):
-        block = times[first : first + (1 << 13)]
-        low, high = ordered.searchsorted([block.min(), block.max()], "right")
-        np.add(ordered[low:high].searchsorted(block, "right"), low, out=found[first : first + len(block)])
+    for block in blocks(len(times), 1 << 12):
+        own = times[block]
+        low, high = ordered.searchsorted([own.min(), own.max()], "right")
+        np.add(ordered[low:high].searchsorted(own, "right"), low, out=found[block])
     return found
 
 
@@ -67,18 +82,35 @@ def order_of(values: Array) -> Ints:
     return np.argsort(values, kind="stable")
 
 
-def concatenated(parts: list[Array], dtype: type = np.int64) -> Array:
-    return parts[0].astype(dtype, copy=False) if len(parts) == 1 else np.concatenate([NONE.astype(dtype), *parts])
+def in_order(indices: Ints, keys: Array) -> tuple[Ints, Array]:
+    """The indices sorted by their keys, and those keys."""
+    own = picked(keys, indices)
+    if (own[1:] >= own[:-1]).all():
+        return indices, own
+    order = order_of(own)
+    return indices[order], own[order]
 
 
-def numbered(keys: Array) -> tuple[Ints, Ints]:
+def picked(column: Array, indices: Ints) -> Array:
+    """For indices that only rise. Where they have no holes, as is usual, this is a view and takes no memory."""
+    if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
+        return column[indices[0] : indices[-1] + 1]
+    found: Array = column[indices]
+    return found
+
+
+def concatenated(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate([NONE, *parts])
+
+
+def numbered(keys: Array) -> tuple[Ints, Array]:
     """The distinct keys, which are not negative, and each key's index among them."""
     if keys.max(initial=0) > 8 * len(keys):
         distinct, index = np.unique(keys, return_inverse=True)
         return distinct.astype(np.int64), index
     seen = np.zeros(int(keys.max(initial=0)) + 1, bool)
     seen[keys] = True
-    return np.flatnonzero(seen), (np.cumsum(seen) - 1)[keys]
+    return np.flatnonzero(seen), (np.cumsum(seen, dtype=np.int32) - 1)[keys]
 
 
 def sums(keys: Array, values: Array, count: int = 0) -> Ints:

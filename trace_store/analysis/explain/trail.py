@@ -1,6 +1,6 @@
 """The critical path, and what its time is spent on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import SEGMENT, Cause
-from trace_store.analysis.explain.spans import Spans, order_of, rows_touching, search, sums
+from trace_store.analysis.explain.spans import Spans, blocks, order_of, rows_touching, search
 from trace_store.arrays import expand_ranges, grouped
 from trace_store.model import Array, Category, Ints
 
@@ -16,58 +16,91 @@ Tally = Counter[tuple[Cause, str]]  # nanoseconds, by cause and by the name of a
 
 OWN_CODE = "Outside any call or task"
 GLUE_NS = 20_000  # a gap this short before a launch or a transfer is the binding's or the loop's cost of making it
-_BLOCK_ROWS = 1 << 17
+_BLOCK_ROWS = 1 << 16
+_LEG_NODES, _WALKERS = 32, 1 << 13
 _MOST_CUTS = 1 << 20
 _CAUSES = len(Cause)
 
 
-def _walk(source: Ints, node: int) -> Ints:
-    """The nodes that lead to `node`, in order. Runs of neighbours, as in a busy queue, take one step."""
-    heads = np.arange(len(source))
-    heads[source == heads - 1] = 0
-    np.maximum.accumulate(heads, out=heads)
-    jumps, lasts = source[heads].data, []
-    while node >= 0:
-        lasts.append(node)
-        node = jumps[node]
-    last = np.array(lasts[::-1], np.int64)
-    return expand_ranges(heads[last], last + 1)
+def _walk(source: Ints, last: int) -> Ints:
+    """The nodes that lead to `last`, in order.
+
+    A path can have millions of steps. So walkers set out together from a sample of the nodes, and stop at the next
+    such node. Only their few legs are then chained one by one, and those on the path are walked again.
+    """
+    is_post = np.zeros(len(source) + 1, bool)
+    is_post[np.random.default_rng(0).integers(len(source), size=len(source) // _LEG_NODES)] = True
+    is_post[[last, -1]] = True
+    posts = np.flatnonzero(is_post[:-1])
+    reached, lengths = np.empty((2, len(posts)), np.int64)
+    for block in blocks(len(posts), _WALKERS):
+        walkers, at, steps = np.arange(block.start, block.stop), posts[block], 0
+        while len(at):
+            at, steps = source[at], steps + 1
+            if (arrived := is_post[at]).any():
+                reached[walkers[arrived]], lengths[walkers[arrived]] = at[arrived], steps
+                walkers, at = walkers[~arrived], at[~arrived]
+    next_leg, legs = (search(posts, reached) - 1).tolist(), [int(posts.searchsorted(last))]
+    while (leg := next_leg[legs[-1]]) >= 0:
+        legs.append(leg)
+    heads, ends = posts[legs[::-1]], np.cumsum(lengths[legs[::-1]])
+    nodes = np.empty(ends[-1], np.int64)
+    for block in blocks(len(heads), _WALKERS):
+        at, place = heads[block], ends[block] - 1
+        while len(at):
+            nodes[place] = at
+            at = source[at]
+            going = ~is_post[at]
+            at, place = at[going], place[going] - 1
+    return nodes
 
 
 class Trail:
-    """Each node on the path holds it from `enter` to `leave`."""
+    """Each node holds the path from when its last edge arrived until the edge to the next node leaves it."""
 
-    def __init__(self, graph: Graph, gains: Ints | None = None) -> None:
+    def __init__(self, graph: Graph, last_edges: tuple[Ints, Ints] | None = None) -> None:
+        """`last_edges` replaces the source and the time of each node's last edge."""
         self.graph, self.scene = graph, graph.scene
-        scene = self.scene
-        self.source, leaves = graph.last_edges(gains)
-        self._nodes = nodes = _walk(self.source, graph.sink)
-        self._enter, self._leave = graph.ready[nodes], np.append(leaves[nodes[1:]], scene.end_ns)
-
-        is_command = nodes < scene.count
-        commands, hosts = nodes[is_command], np.flatnonzero(~is_command)
+        source, self._leaves = last_edges or (graph.source, graph.ready)
+        self._nodes = _walk(source, graph.sink)
         # By command: its execution on the path, and the time before it started and until its waiter woke.
-        self.running, self.overhead = np.zeros(scene.count, np.int64), np.zeros(scene.count, np.int64)
-        self.running[commands] = self._leave[is_command] - scene.start[commands]
-        self.overhead[commands] = scene.start[commands] - self._enter[is_command]
-        own = nodes[hosts] - scene.count
-        woke = (hosts > 0) & is_command[hosts - 1] & (graph.wait_row[own] >= 0)
-        begin = np.where(woke, graph.done[nodes[hosts]], self._enter[hosts])
-        self.overhead[nodes[hosts[woke] - 1]] += begin[woke] - self._enter[hosts[woke]]
-        end = self._leave[hosts]
-        kept = np.flatnonzero(end > begin)
-        self.stretches = {
-            track: _joined(begin[some], end[some]) for track, some in grouped(kept, graph.track[own[kept]])
-        }
+        self.running, self.overhead = np.zeros((2, self.scene.count), np.int64)
+        found = defaultdict(list)
+        for block in blocks(len(self._nodes)):
+            for track, stretches in self._follow(block, source):
+                found[track].append(stretches)
+        self.stretches = {track: Spans(*map(np.concatenate, zip(*own, strict=True))) for track, own in found.items()}
+
+    def _held(self, block: slice) -> tuple[Ints, Ints, Ints]:
+        """Nodes of the path, and from when to when each holds it."""
+        nodes = self._nodes[block]
+        leave = np.append(self._leaves[self._nodes[block.start + 1 : block.stop + 1]], self.scene.end_ns)
+        return nodes, self.graph.ready[nodes], leave[: len(nodes)]
+
+    def _follow(self, block: slice, source: Ints) -> Iterator[tuple[int, tuple[Ints, Ints]]]:
+        """Adds up the commands' times, and yields the stretches through each thread."""
+        scene, graph, (nodes, enter, leave) = self.scene, self.graph, self._held(block)
+        is_command = nodes < scene.count
+        commands, hosts = nodes[is_command], nodes[~is_command]
+        start = scene.start[commands]
+        self.running[commands] = leave[is_command] - start
+        self.overhead[commands] += start - enter[is_command]
+        enter, leave, before = enter[~is_command], leave[~is_command], source[hosts]
+        woke = (before >= 0) & (before < scene.count) & (graph.wait_row[hosts - scene.count] >= 0)
+        begin = np.where(woke, graph.done[hosts], enter)
+        self.overhead[before[woke]] += (begin - enter)[woke]
+        kept = np.flatnonzero(leave > begin)
+        for track, own in grouped(kept, graph.track[hosts[kept] - scene.count]):
+            yield track, (begin[own], leave[own])
 
     @cached_property
     def tally(self) -> Tally:
-        scene, names = self.scene, self.scene.name.astype(np.int64) * _CAUSES
-        found = self._named(sums(names + scene.cause, self.running))
-        by_host = self.graph.lag_cause == Cause.HOST
-        found += self._named(sums(names + self.graph.lag_cause, np.where(by_host, 0, self.overhead)))
-        found[Cause.HOST, OWN_CODE] += int(self.overhead[by_host].sum())
-        return found + self.host_tally(scene.start_ns, scene.end_ns)
+        scene, totals = self.scene, np.zeros(len(self.scene.data.names) * _CAUSES, np.int64)
+        for block in blocks(scene.count):
+            names, lag_cause = scene.name[block].astype(np.int64) * _CAUSES, self.graph.lag_cause[block]
+            np.add.at(totals, names + scene.cause[block], self.running[block])
+            np.add.at(totals, np.where(lag_cause == Cause.HOST, 0, names) + lag_cause, self.overhead[block])
+        return self._named(totals) + self.host_tally(scene.start_ns, scene.end_ns)
 
     def total(self, *causes: Cause) -> int:
         return sum(time for (cause, _), time in self.tally.items() if cause in causes)
@@ -122,27 +155,42 @@ class Trail:
     def _named(self, totals: Ints) -> Tally:
         found, names = Tally(), self.scene.data.names
         for key in np.flatnonzero(totals > 0).tolist():
-            found[Cause(key % _CAUSES), names[key // _CAUSES]] += int(totals[key])
+            found[Cause(key % _CAUSES), names[key // _CAUSES] or OWN_CODE] += int(totals[key])
         return found
 
     def segments(self) -> Array:
         """Calls too short to be seen in the range are drawn as the host code around them."""
-        scene, graph, nodes = self.scene, self.graph, self._nodes
+        cuts = self._cuts()
+        starts, ends = np.ascontiguousarray(cuts["start"]), np.ascontiguousarray(cuts["end"])
+        path, count = np.empty(2 * (len(self._nodes) + len(cuts)), SEGMENT), 0
+        for block in blocks(len(self._nodes)):
+            if len(own := self._segments(block)):
+                own = _overlaid(
+                    own, cuts[ends.searchsorted(own["start"][0], "right") : starts.searchsorted(own["end"][-1])]
+                )
+                path[count : count + len(own)], count = own, count + len(own)
+        return path[:count]
+
+    def _segments(self, block: slice) -> Array:
+        """For each node, its lag and then its own time."""
+        scene, graph, (nodes, enter, leave) = self.scene, self.graph, self._held(block)
         table = np.empty((len(nodes), 2), SEGMENT)
         lag, own = table[:, 0], table[:, 1]
-        lag["start"], own["start"] = self._enter, graph.begun[nodes]
+        lag["start"], own["end"] = enter, leave
+        lag["end"] = own["start"] = graph.begun(nodes)
+        table["row"], table["cause"] = -1, Cause.HOST
         at = np.flatnonzero(nodes < scene.count)
         commands = nodes[at]
-        table["track"] = np.append(scene.queue, graph.track)[nodes, None]
-        table["row"], table["cause"] = -1, Cause.HOST
+        table["track"][at] = scene.queue[commands, None]
         own["row"][at], own["cause"][at] = scene.row[commands], scene.cause[commands]
         lag["cause"][at] = graph.lag_cause[commands]
-        hosts = nodes[at + 1] - scene.count
-        woke = (hosts >= 0) & (graph.wait_row[np.maximum(hosts, 0)] >= 0)
-        lag["row"][at[woke] + 1], lag["cause"][at[woke] + 1] = graph.wait_row[hosts[woke]], lag["cause"][at[woke]]
-        lag["end"], own["end"] = own["start"], self._leave
-        path = table.ravel()
-        return _overlaid(path[path["end"] > path["start"]], self._cuts())
+        at = np.flatnonzero(nodes >= scene.count)
+        before, waited = graph.source[nodes[at]], graph.wait_row[nodes[at] - scene.count]
+        table["track"][at] = graph.track[nodes[at] - scene.count, None]
+        woke = (before >= 0) & (before < scene.count) & (waited >= 0)
+        lag["row"][at[woke]], lag["cause"][at[woke]] = waited[woke], graph.lag_cause[before[woke]]
+        lasting: Array = table[table["end"] > table["start"]]
+        return lasting
 
     def _cuts(self) -> Array:
         """The calls and pauses in the path's stretches through threads, as segments in time order."""
@@ -170,11 +218,6 @@ class Trail:
         cuts["start"][1:] = np.maximum(cuts["start"][1:], np.maximum.accumulate(cuts["end"])[:-1])
         visible: Array = cuts[cuts["end"] > cuts["start"]]
         return visible
-
-
-def _joined(start: Ints, end: Ints) -> Spans:
-    apart = start[1:] > end[:-1]
-    return Spans(start[np.append(True, apart)], end[np.append(apart, True)])
 
 
 def _overlaid(path: Array, cuts: Array) -> Array:

@@ -76,7 +76,7 @@ def caveats_of(scene: Scene, split: list[Share]) -> list[str]:
         found.append(
             f"The call is not known of {counted(unlinked, 'command')}; long gaps before them count as host code."
         )
-    if scene.count and has_calls and not any(data.manifest.layouts):
+    if scene.count and has_calls and not scene.has_arguments:
         found.append(
             "This file does not say what each wait was for, so that was inferred from the times. Without calls' "
             "arguments and results, work-group sizes, repeated builds, leaks and failed calls were not judged."

@@ -8,7 +8,7 @@ import numpy as np
 
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import Scene, Thread
-from trace_store.analysis.explain.spans import NONE, concatenated, order_of, search
+from trace_store.analysis.explain.spans import NONE, blocks, concatenated, in_order, order_of, search
 from trace_store.arrays import grouped
 from trace_store.model import NO_TRACK, Array, Category, FlowKind, Ints
 from trace_store.origin import RANK
@@ -71,7 +71,7 @@ class Dependencies:
                 self._awaited[track].append((call[waits], source[own][waits]))
 
     def waits(self, thread: Thread) -> Waits:
-        scene, data = self._scene, self._scene.data
+        data = self._scene.data
         transfers = np.flatnonzero(thread.role == Role.TRANSFER)
         blocking = transfers[data.details.column(data.detail[thread.row[transfers]], "blocking") > 0]
         stated = [(blocking, thread.commands_at(data.start[thread.row[blocking]])), *self._awaited[thread.track]]
@@ -79,23 +79,26 @@ class Dependencies:
         call, command = (concatenated(list(column)) for column in zip(*stated, strict=True))
         call, command = call[command >= 0], command[command >= 0]
 
-        # Other APIs and tools do not say what a call waited for, but its end follows that command's.
-        asks = (thread.role == Role.WAIT) | (thread.role == Role.POLL)
-        may_wait = asks | (thread.end - thread.start >= _LONG_CALL_NS)
-        may_wait &= (thread.role != Role.BUILD) & (thread.role != Role.SETUP)
-        may_wait[call] = False
-        others = np.flatnonzero(may_wait)
-        start, end = thread.start[others], thread.end[others]
-        last, ended = self._last_ended(thread.process, end)
-        if len(found := np.flatnonzero(last >= 0)):
-            others, start, end, last, ended = others[found], start[found], end[found], last[found], ended[found]
-            own = (scene.call[last] == start) & (scene.thread[last] == thread.track)
-            is_asked = asks[others] | own & (thread.role[others] == Role.TRANSFER)
-            follows = (ended > start) & (end - ended <= np.maximum(_WAKING_NS, (end - start) // 10))
-            kept = is_asked & (ended > start) | follows | (thread.role[others] == Role.WAIT)
-            asked = np.append(np.ones(len(call), bool), is_asked[kept])
-            return Waits(np.append(call, others[kept]), np.append(command, last[kept]), asked)
-        return Waits(call, command, np.ones(len(call), bool))
+        found = [Waits(call, command, np.ones(len(call), bool))]
+        unexplained = np.ones(len(thread.row), bool)
+        unexplained[call] = False
+        found += [self._inferred(thread, block, unexplained[block]) for block in blocks(len(thread.row))]
+        return Waits(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _inferred(self, thread: Thread, block: slice, unexplained: Array) -> Waits:
+        """Other APIs and tools do not say what a call waited for, but its end follows that command's."""
+        scene, role, start, end = self._scene, thread.role[block], thread.start[block], thread.end[block]
+        may_wait = (end - start >= _LONG_CALL_NS) & (role != Role.BUILD) & (role != Role.SETUP)
+        calls = np.flatnonzero((may_wait | (role == Role.WAIT) | (role == Role.POLL)) & unexplained)
+        last, ended = self._last_ended(thread.process, end[calls])
+        calls, ended, last = calls[last >= 0], ended[last >= 0], last[last >= 0]
+        role, start, end = role[calls], start[calls], end[calls]
+        is_own = (role == Role.TRANSFER) & (scene.call[last] == start) & (scene.thread[last] == thread.track)
+        asked = is_own | (role == Role.WAIT) | (role == Role.POLL)
+        follows = end - ended <= np.maximum(_WAKING_NS, (end - start) // 10)
+        # A wait that did not block would, if its command were slower. A recording has already said which that is.
+        kept = (ended > start) & (asked | follows) | (role == Role.WAIT) & (not scene.has_arguments)
+        return Waits(block.start + calls[kept], last[kept], asked[kept])
 
     def _finishes(self, thread: Thread) -> list[tuple[Ints, Ints]]:
         """clFinish waits for whichever ends last of the commands enqueued on its queue before it."""
@@ -117,13 +120,12 @@ class Dependencies:
         lanes = defaultdict(list)
         for first, last, handle in zip(np.append(0, scene.lane_last + 1), scene.lane_last, handles, strict=False):
             if handle and (thread := scene.threads.get(int(scene.thread[last]))):
-                lanes[thread.process, handle].append(np.arange(first, last + 1))
+                lanes[thread.process, handle].append(scene.indices[first : last + 1])
         queues = {}
         for key, parts in lanes.items():
-            own = concatenated(parts)
-            own = own[order_of(scene.call[own])]
+            own, enqueued = in_order(concatenated(parts), scene.call)
             is_latest = scene.end[own] == np.maximum.accumulate(scene.end[own])
-            queues[key] = scene.call[own], own[np.maximum.accumulate(np.arange(len(own)) * is_latest)]
+            queues[key] = enqueued, own[np.maximum.accumulate(np.arange(len(own)) * is_latest)]
         return queues
 
     def _last_ended(self, process: int, times: Ints) -> tuple[Ints, Ints]:
@@ -140,9 +142,7 @@ class Dependencies:
         scene = self._scene
         process = np.full(len(scene.data.tracks) + 1, NO_TRACK, np.int32)
         process[list(scene.threads)] = [thread.process for thread in scene.threads.values()]
-        groups = grouped(np.arange(scene.count), process[scene.thread])
-        ordered = {key: own[order_of(scene.end[own])] for key, own in groups}
-        return {key: (own, scene.end[own]) for key, own in ordered.items()}
+        return {key: in_order(own, scene.end) for key, own in grouped(scene.indices, process[scene.thread])}
 
     def wakes(self) -> dict[int, list[Wakes]]:
         """Locks and joins are not traced. A sleep is put down to the last other thread that made a call during it."""

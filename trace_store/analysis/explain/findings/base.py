@@ -10,6 +10,7 @@ from trace_store.analysis.explain.spans import sums
 from trace_store.analysis.explain.trail import Trail
 from trace_store.model import Array, Ints
 
+_SAMPLE = 100_000
 _WORTH_OF_WORK, _WORTH_OF_WALL = 0.1, 0.01
 
 
@@ -54,6 +55,13 @@ class Study:
         """The source line of an enqueue, if it was recorded."""
         source = self.data.details[self.data.detail[row]].get("source")
         return f" One is enqueued at {source}." if source else ""
+
+
+def sample(indices: Ints) -> Ints:
+    """All of them, or enough for a median."""
+    return (
+        indices if len(indices) <= _SAMPLE else indices[np.random.default_rng(0).integers(len(indices), size=_SAMPLE)]
+    )
 
 
 def figure(name: str, value: float, unit: str = "ns") -> Figure:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_store.analysis.explain.findings.base import Study, figure
+from trace_store.analysis.explain.findings.base import Study, figure, sample
 from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import Thread
-from trace_store.analysis.explain.spans import NONE, Spans, search
+from trace_store.analysis.explain.spans import NONE, Spans, blocks, picked, search
 from trace_store.analysis.explain.trail import OWN_CODE
 from trace_store.analysis.explain.verdict import percent
 from trace_store.arrays import expand_ranges, grouped
@@ -30,12 +30,16 @@ def blocking(study: Study) -> Iterator[Finding]:
     thread, first, stop, savings = max(turns, key=lambda found: int(found[3].sum()))
     if len(first) < _FEWEST_BLOCKED or not study.is_worth(saving := int(savings.sum())):
         return
-    kernels, commands = thread.commands[first], thread.commands[expand_ranges(first, stop)]
-    study.blamed[commands] = True
-    study.blamed_host_ns += max(0, saving - int(trail.overhead[commands].sum()))
+    for block in blocks(len(first)):
+        study.blamed[thread.commands[expand_ranges(first[block], stop[block])]] = True
+    study.blamed_host_ns += max(0, saving - int(trail.overhead.sum(where=study.blamed)))
+    kernels = picked(thread.commands, first)
     waits, middle = study.graph.asked[thread.track], thread.enqueued[first[len(first) // 2 :][:1]]
     call = study.data.names[thread.name[search(thread.start, waits.start[search(waits.end, middle)])[0] - 1]]
-    period, running = np.median(thread.enqueued[stop] - thread.enqueued[first]), np.median(scene.duration[kernels])
+    period, running = (
+        np.median(thread.enqueued[sample(stop)] - thread.enqueued[sample(first)]),
+        np.median(scene.duration[sample(kernels)]),
+    )
     example = study.example(kernels, 4)
     yield Finding(
         code="blocking",
@@ -59,14 +63,16 @@ def _turns(study: Study, thread: Thread) -> tuple[Ints, Ints, Ints]:
     if len(waits) < _FEWEST_BLOCKED:
         return NONE, NONE, NONE
     launches = np.flatnonzero(scene.is_kernel[thread.commands] & (thread.enqueued >= scene.start_ns))
-    waited = np.diff(search(waits.start, thread.enqueued[launches])) > 0
+    waited = np.diff(search(waits.start, picked(thread.enqueued, launches))) > 0
     alone = np.flatnonzero(waited & np.append(True, waited[:-1]) & (np.diff(launches) <= _MOST_COMMANDS_A_TURN))
-    first, stop = launches[alone], launches[alone + 1]
-    start, end = thread.enqueued[first], thread.enqueued[stop]
-    busy = (stop - first) * _BACK_TO_BACK_NS
-    for device, own in grouped(np.arange(len(first)), scene.device[thread.commands[first]]):
-        busy[own] += scene.busy[device][0].within(start[own], end[own])
-    return first, stop, np.minimum(waits.within(start, end), end - start - busy).clip(0)
+    first, stop, savings = launches[alone], launches[alone + 1], np.empty(len(alone), np.int64)
+    for block in blocks(len(alone)):
+        start, end = thread.enqueued[first[block]], thread.enqueued[stop[block]]
+        busy = (stop[block] - first[block]) * _BACK_TO_BACK_NS
+        for device, own in grouped(np.arange(len(start)), scene.device[thread.commands[first[block]]]):
+            busy[own] += scene.busy[device][0].within(start[own], end[own])
+        savings[block] = np.minimum(waits.within(start, end), end - start - busy).clip(0)
+    return first, stop, savings
 
 
 def tiny_kernels(study: Study) -> Iterator[Finding]:
@@ -79,7 +85,7 @@ def tiny_kernels(study: Study) -> Iterator[Finding]:
     lags = trail.overhead[tiny] * (study.graph.lag_cause[tiny] == Cause.LAUNCHES)
     saving = calls + int(lags.sum() + trail.running[tiny][scene.cause[tiny] == Cause.LAUNCHES].sum())
     if study.is_worth(saving):
-        median, name, example = np.median(scene.duration[tiny]), study.main_name(tiny), study.example(tiny, 12)
+        median, name, example = np.median(scene.duration[sample(tiny)]), study.main_name(tiny), study.example(tiny, 12)
         yield Finding(
             code="tiny-kernels",
             title="Many kernels are too small to repay their launch",

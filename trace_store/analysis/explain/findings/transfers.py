@@ -105,6 +105,8 @@ def serial_transfers(study: Study) -> Iterator[Finding]:
     """A CPU device has no copy engine: its transfers take the cores that its kernels would use."""
     scene, trail = study.scene, study.trail
     is_long = _crosses_bus(study) & (scene.duration > EMPTY_KERNEL_NS) & ~study.blamed
+    if np.count_nonzero(is_long) < _FEWEST_BATCHES:
+        return
     on_path = np.flatnonzero((trail.running > 0) & (is_long | (scene.cause == Cause.KERNELS)))
     for device, own in grouped(on_path, scene.device[on_path]):
         own = own[order_of(scene.start[own])]

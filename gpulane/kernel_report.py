@@ -2,7 +2,7 @@
 
 import sys
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
@@ -16,7 +16,7 @@ from trace_store.units import counted
 
 TOP_LINES = 6
 _WIDTH, _SOURCE_WIDTH, _PLACE_WIDTH = 118, 64, 28
-_BRIEF_COLUMNS, _BRIEF_REASON_LINES = 4, 6
+_BRIEF_COLUMNS, _BRIEF_REASON_LINES, _BRIEF_KERNELS = 4, 6, 10
 
 
 def show_reports(data: TraceData, file: TextIO | None = None) -> None:
@@ -47,28 +47,52 @@ def report_record(report: KernelReport, top: int | None) -> dict[str, Any]:
 
 
 def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool) -> list[str]:
-    """With `top` of each kernel's lines and faults. Notes that all kernels share are given once, at the end."""
-    inspected = [report for report in reports if not report.reason]
+    """With `top` of each kernel's lines and faults. What several kernels share is said once, at the end."""
+    inspected = [report for report in reports if _has_findings(report)]
     mentions = Counter(note for report in inspected for note in dict.fromkeys(report.notes))
-    shared = [note for note, count in mentions.items() if count == len(inspected) > 1]
-    lines = [line for report in reports for line in ("", *_kernel_lines(Findings(report), shared, top, brief))]
+    shared = [note for note, count in mentions.items() if count > 1]
+    lines = [line for report in inspected for line in ("", *_kernel_lines(Findings(report), shared, top, brief))]
     if shared:
-        lines += ["", "For each of these kernels", *(line for note in shared for line in _paragraph("Note", note))]
+        lines += ["", "Notes"]
+    for note in shared:
+        whose = [report.identity.name for report in inspected if note in report.notes]
+        lines += _paragraph("All" if len(whose) == len(inspected) else elided(", ".join(whose)), note)
+    by_reason = defaultdict(list)
+    for report in reports:
+        if not _has_findings(report) and (report.tool or not brief):
+            by_reason[report.reason or "none of its launches was looked at" * bool(report.tool)].append(report)
+    for reason, alike in by_reason.items():
+        lines += ["", *_unseen_lines(reason, alike, brief)]
     return lines
+
+
+def _has_findings(report: KernelReport) -> bool:
+    return bool(report.launches or report.lines or report.faults)
+
+
+def _unseen_lines(reason: str, reports: list[KernelReport], brief: bool) -> Iterator[str]:
+    shown = reports[: _BRIEF_KERNELS if brief else None]
+    yield from _reason_lines(reason, brief, "") if reason else ["Kernels that no tool looked at"]
+    names = aligned([elided(printable(report.identity.name)) for report in shown], is_text=True)
+    yield from side_by_side([names, [printable(identity_text(report.identity)) for report in shown]])
+    yield from _more(len(reports) - len(shown), "kernel")
+
+
+def _reason_lines(reason: str, brief: bool, indent: str) -> Iterator[str]:
+    told = reason.splitlines()
+    kept = told[: _BRIEF_REASON_LINES if brief else None]
+    yield from _paragraph("Ran as it is", kept[0], indent)
+    yield from (f"    {printable(line.expandtabs())}" for line in kept[1:])
+    yield from _more(len(told) - len(kept), "line", "    ")
 
 
 def _kernel_lines(findings: Findings, shared_notes: list[str], top: int | None, brief: bool) -> Iterator[str]:
     report = findings.report
     yield printable(f"{report.identity.name}  ({identity_text(report.identity)})")
     launches = f"{report.launches:,} launch{'es' * (report.launches != 1)}"
+    yield printable(f"  {report.tool} saw {launches}" + f" on {report.device}" * bool(report.device))
     if report.reason:
-        told = report.reason.splitlines()
-        kept = told[: _BRIEF_REASON_LINES if brief else None]
-        yield from _paragraph("Ran as it is", kept[0])
-        yield from (f"    {printable(line.expandtabs())}" for line in kept[1:])
-        yield from _more(len(told) - len(kept), "line", "    ")
-    if report.launches or not report.reason:
-        yield printable(f"  {report.tool or 'A tool'} saw {launches}" + f" on {report.device}" * bool(report.device))
+        yield from _reason_lines(report.reason, brief, "  ")
     yield from _fault_lines(findings, top)
     yield from _hot_lines(findings, top, brief)
     if totals := [f"{title_of(measure)} {format_measure(measure, value)}" for measure, value in findings.totals]:
@@ -119,10 +143,10 @@ def _more(count: int, noun: str, indent: str = "  ") -> list[str]:
     return [f"{indent}… and {counted(count, f'more {noun}')}"] if count else []
 
 
-def _paragraph(label: str, text: str) -> list[str]:
+def _paragraph(label: str, text: str, indent: str = "  ") -> list[str]:
     whole = printable(f"{label}: {' '.join(text.splitlines())}")
     return textwrap.wrap(
-        whole, _WIDTH, initial_indent="  ", subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+        whole, _WIDTH, initial_indent=indent, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
     )
 
 

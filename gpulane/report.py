@@ -61,9 +61,9 @@ def print_statistics(
         lines += ["", "No events in this range." if len(data.start) else "The trace has no timed events."]
     elif not brief and not statistics.exact:
         lines += ["", "~ marks estimates, within 1%."]
-    if reports := _reports(data, statistics):
+    if findings := report_lines(_reports(data, statistics), top_lines, brief):
         scope = ", over the whole trace" * (length < data.end_ns - data.start_ns)
-        lines += ["", f"Inside the kernels{scope}", *report_lines(reports, top_lines, brief)]
+        lines += ["", f"Inside the kernels{scope}", *findings]
     if len(events_of(data)[1]):
         lines += ["", "The trace has counts of hardware events, which `gpulane events` shows."]
     # Hardware that the machine does not have is no news.

@@ -11,7 +11,7 @@ from analyzer_gui.state.failures import are_failed_calls
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.view import Event, ViewState
 from trace_store.analysis.frames import Frames, recorded_frames
-from trace_store.analysis.kernel_launches import INSTRUMENTED, instrumented_by
+from trace_store.analysis.kernel_launches import INSTRUMENTED
 from trace_store.analysis.links import launched_during
 from trace_store.data import TraceData
 from trace_store.details import JSON_LAYOUT
@@ -113,9 +113,8 @@ def describe(view: ViewState, event: Event) -> Description:
             if end > start:
                 headline.append(("Bandwidth", format_bandwidth(size * 1e9 / (end - start))))
     details = _details_at(data, data.detail[row])
-    if report := instrumented_by(data, row):
-        details.pop(INSTRUMENTED, None)
-        problem = problem or f"Instrumented by {report.tool or 'a tool'}: its time includes the tool’s work"
+    if row < data.command_count and details.pop(INSTRUMENTED, None):
+        problem = problem or "Instrumented: its time includes the tool’s work"
     if are_failed_calls(data, np.array([row]))[0]:
         result = details.pop("Result")
         problem = "Failed" if result == "failed" else f"Failed with {result}"

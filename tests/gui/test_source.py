@@ -114,7 +114,7 @@ def test_instrumented_launches_are_marked_and_lead_to_the_source(ui):
     assert "Instrumented" not in details(ui)
     pick(ui, RELAX)
     ui.hover(ui.at(QUEUE, RELAX))
-    assert all("Instrumented by hotspots" in text for text in (card(ui), details(ui)))
+    assert all("Instrumented: its time includes" in text for text in (card(ui), details(ui)))
     assert "Hottest at shade.h:3" in details(ui)
 
     ui.window.details.text.anchorClicked.emit(QUrl("#-1"))

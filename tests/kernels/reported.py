@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from trace_store.kernel_arguments import ArgumentKind
 from trace_store.kernel_reports import (
     LAUNCH,
     LAUNCHES,
@@ -16,7 +17,7 @@ from trace_store.kernel_reports import (
     Place,
     SourceFile,
 )
-from trace_store.model import COMMAND, SLICE, Category, Track, rows
+from trace_store.model import COMMAND, SLICE, Category, Field, Track, rows
 from trace_store.writer import TraceWriter
 
 ZERO, US = 1_712_195_495_406_752_797, 1000
@@ -88,7 +89,9 @@ def _reports():
         lines=[Line(place=at(11), values={"count": HUGE}), Line(place=at(12), values={"count": 64})],
         faults=[Fault(kind="race", message="A write and a read of out", places=[at(11), at(12)], count=63)],
     )
-    closed = KernelReport(identity=Identity(name="closed", simd=32, hash=7), reason="it was given only as a binary")
+    closed = KernelReport(
+        identity=Identity(name="closed", simd=32, hash=7), tool="hotspots", reason="it was given only as a binary"
+    )
     builds = [
         KernelReport(identity=Identity(name="gemm", simd=simd, hash=simd), tool="workgroups", launches=1)
         for simd in (8, 16)
@@ -110,11 +113,16 @@ def write_reported(path, reports=None, launches=_LAUNCHES):
         thread = writer.track(Track(name="main", kind="slices", role="thread", pid=7))
         device = writer.track(Track(name="Test GPU", kind="group", role="device", pid=7))
         queue = writer.track(Track(name="Queue 1", kind="queue", role="queue", parent=device, pid=7))
-        seen = []
+        fields = {"global size": "count", "kernel hash": "hex", "SIMD width": "count", "Instrumented": "bool"}
+        layout = writer.details.layout([Field(*field) for field in (fields | {"arguments": "arguments"}).items()])
+        seen, known = [], _reports()
         for number, (name, report, took, steps) in enumerate(launches):
+            named = (own.identity for own in known if own.identity.name == name)
+            identity = next(named, Identity(name=name)) if report is None else known[report].identity
             call = ZERO + number * 1000 * US
-            arguments = {"out": f"buffer {0x1000 + number:#x}, 40 B", "steps": str(steps)}
-            detail = writer.details.add({"global size": "10", "arguments": arguments})
+            arguments = [0, ArgumentKind.BUFFER << 32 | 8, 0x1000 + number, 40, ArgumentKind.VALUE << 32 | 4, steps, 0]
+            words = np.array([[10, identity.hash, identity.simd, report is not None, *arguments]], np.uint64)
+            detail = writer.details.add_packed(layout, words.view(np.int64))
             enqueue = writer.name("clEnqueueNDRangeKernel", Category.CALL)
             writer.add(rows(SLICE, track=thread, name=enqueue, start=call, end=call + 5 * US))
             times = {

@@ -35,7 +35,7 @@ def test_the_terminal_report(data):
         "shade.h:3", "60.0%", "return fmin(value, 0.25f);", "program.cl:7", "program.cl:5", "program.cl:6",
         "FLOPs (derived) 8,000,000", "float 75.0%; load 25.0%\n", "Costs come from a model.",
         "Fault (race): A write and a read of out (63×)", "program.cl:11  out[0] = get_global_id(0);",
-        "program.cl:12  int seen = out[0];", "Ran as it is: it was given only as a binary",
+        "program.cl:12  int seen = out[0];", "Ran as it is: it was given only as a binary\n  closed  CS, SIMD 32",
     ]  # fmt: skip
     places = [text.index(words) for words in in_order]
     assert places == sorted(places)
@@ -84,7 +84,7 @@ def test_other_traces_have_empty_frames_and_no_report(tmp_path):
         ("I:subname:sca, I:name:closed", {"closed": (1, 20, 0), "scatter": (1, 10, 1)}),
         ("--filter I:type:CS --filter='I:hash:0x12345' --skip_rt_kernels", {"scatter": (1, 10, 1)}),
         ("I:simd:16", {"gemm": (1, 70, 1), "scatter": (1, 10, 1)}),  # one of the two builds of gemm
-        ("I:name:gemm X:hash:10", {"gemm": (1, 50, 1)}),
+        ("I:name:gemm X:hash:10", {"gemm": (2, 55, 1)}),
         ("--rt_kernels_only", {}),
     ],
 )
@@ -100,7 +100,7 @@ def test_filters_on_a_trace(data, typed, expected):
 def test_a_filter_says_what_it_cannot_know(data):
     unknown, divided = KernelChoice(data, ["I:simd:16"]).remarks
     assert "SIMD width of 1 kernel is not known" in unknown
-    assert "of gemm, only some builds match" in divided
+    assert "only some builds of gemm match" in divided
 
 
 def test_instrumented_launches_are_counted_in_a_range(data):

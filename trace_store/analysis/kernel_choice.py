@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from trace_store.analysis.kernel_findings import identity_text
-from trace_store.analysis.kernel_launches import NO_REPORT, inspected_launches
+from trace_store.analysis.kernel_launches import SIMD, hashes_of, inspected_launches
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.kernel_filters import KernelFilter
@@ -16,7 +16,7 @@ from trace_store.kernel_reports import Identity, KernelReport
 from trace_store.model import Category, Ints
 from trace_store.units import counted
 
-_ONLY_FROM_TOOLS = {"simd": "SIMD width", "hash": "hash"}
+_NOT_ALWAYS_KNOWN = {"simd": "SIMD width", "hash": "hash"}
 _MOST_LISTED = 40
 _START = r"[\"']?[IX]\s*:|--(?:filter|rt_kernels_only|skip_rt_kernels)\b"
 _FLAGS = {"--filter": "", "--skip_rt_kernels": "", "--rt_kernels_only": "X:type:CS"}
@@ -57,7 +57,7 @@ class KernelChoice:
             self._divided += [name] * (any(taken) and not all(taken))
         if self._divided:
             names = ", ".join(data.names[name] for name in self._divided[:_MOST_LISTED])
-            self.remarks.append(f"of {names}, only some builds match, so only launches that a tool saw are counted")
+            self.remarks.append(f"only some builds of {names} match, but the timeline and metrics go by name alone")
         if not self.names.any():
             self.remarks.append(self._nothing_matches())
 
@@ -72,19 +72,20 @@ class KernelChoice:
             return None
         data = self._data
         rows = np.flatnonzero(self.names[data.name[: data.command_count]])
-        is_taken = np.array([self._filter.takes(report.identity) for report in self._inspected.reports])
-        owners = self._inspected.owners_of(rows)
-        taken: Ints = rows[~np.isin(data.name[rows], self._divided) | ((owners != NO_REPORT) & is_taken[owners])]
+        simd = np.maximum(data.details.column(data.detail[rows], SIMD), 0)
+        builds, which = np.unique(
+            np.rec.fromarrays([data.name[rows], simd, hashes_of(data, rows)]), return_inverse=True
+        )
+        identities = (Identity(name=data.names[name], simd=simd, hash=own) for name, simd, own in builds.tolist())
+        taken: Ints = rows[np.array([*map(self._filter.takes, identities)], bool)[which]]
         return taken
 
     def _check_properties(self) -> list[str]:
         remarks = []
-        for key, title in _ONLY_FROM_TOOLS.items():
+        for key, title in _NOT_ALWAYS_KNOWN.items():
             lacking = sum(not getattr(identity, key) for identity in self._seen) * (key in self._filter.properties)
             if lacking and lacking == len(self._seen):
-                raise GpulaneError(
-                    f"this trace has no kernel’s {title}, which `gpulane kernels` records; filter by name or subname"
-                )
+                raise GpulaneError(f"this trace has no kernel’s {title}; filter by name or subname, or record it anew")
             if lacking:
                 remarks.append(f"the {title} of {counted(lacking, 'kernel')} is not known, so no {key} value is theirs")
         return remarks

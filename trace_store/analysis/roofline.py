@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_store.analysis.kernel_launches import NO_REPORT, inspected_launches
+from trace_store.analysis.kernel_launches import HASH, device_of, inspected_launches
 from trace_store.data import TraceData
 from trace_store.kernel_reports import Ceilings, KernelReport
 from trace_store.model import Ints
 from trace_store.units import format_value
 
 _MOST_COMPARED = 2000  # launches of each kind whose sizes and arguments are read
-_WORK_FIELDS = ("global size", "local size", "global offset", "arguments")
+_WORK_FIELDS = ("global size", "local size", "global offset", "arguments", HASH)
 _ADDRESS = re.compile("(buffer|pointer) 0x[0-9a-f]+")
 
 
@@ -86,7 +86,7 @@ def _launches(count: int, kind: str) -> str:
 def _plain_time(data: TraceData, counted: Ints) -> tuple[float, int]:
     """The mean time of the counted launches if each had run as it is, and how many launches show it; or zeros."""
     rows = np.flatnonzero(data.name[: data.command_count] == data.name[counted[0]])
-    rows = rows[(data.status[rows] == 0) & (inspected_launches(data).owners_of(rows) == NO_REPORT)]
+    rows = rows[(data.status[rows] == 0) & ~np.isin(rows, inspected_launches(data).instrumented)]
     times = defaultdict(list)
     for row in _spread(rows):
         times[_work_of(data, row)].append(int(data.duration(row)))
@@ -108,5 +108,4 @@ def _work_of(data: TraceData, row: int) -> tuple[str, str] | None:
     details = data.details[data.detail[row]]
     if _WORK_FIELDS[0] not in details:
         return None
-    device = data.tracks[data.tracks[data.track_of(row)].parent].name
-    return device, _ADDRESS.sub("", str([details.get(field) for field in _WORK_FIELDS]))
+    return device_of(data, row), _ADDRESS.sub("", str([details.get(field) for field in _WORK_FIELDS]))

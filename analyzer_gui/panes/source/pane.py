@@ -21,7 +21,7 @@ from analyzer_gui.theme import current_theme, icon, swatch_icon
 from trace_store.analysis.kernel_findings import Findings, hash_text, identity_text
 from trace_store.analysis.kernel_launches import inspected_launches, report_for
 from trace_store.data import TraceData
-from trace_store.kernel_reports import KernelReport, Place
+from trace_store.kernel_reports import Place
 from trace_store.model import Category
 
 _CHOOSER_WIDTH = 230
@@ -60,12 +60,12 @@ class SourcePane(Pane):
         super().__init__()
         self.findings: Findings | None = None
         self._followed: int | None = None
-        self._swatches: list[int] = []
+        self._swatches: dict[int, int] = {}  # by the report's number, which is also its item's data
         self._heat_key = ""
         self._readings: WeakKeyDictionary[Document, _Reading] = WeakKeyDictionary()
         self.kernels, self.files, self.caption = _chooser("Kernel"), _chooser("File"), Caption()
         self.enlarge = QAction(
-            icon("unfold"), "Enlarge", self, checkable=True, toolTip="Give the source most of the window"
+            icon("unfold"), "Enlarge", self, checkable=True, toolTip="Give these panes most of the window"
         )
         self.view = CodeView()
         self.side = Side(lambda: self.document.output_path("lines") if self.document else Path())
@@ -94,7 +94,7 @@ class SourcePane(Pane):
         self.box.addWidget(splitter)
         self.setFocusProxy(self.view)
 
-        self.kernels.activated.connect(self._show_kernel)
+        self.kernels.activated.connect(lambda: self._show_kernel(self.kernels.currentData()))
         self.files.activated.connect(self._show_file)
         self.enlarge.toggled.connect(self.room_wanted)
         self.view.line_chosen.connect(self._note_place)
@@ -118,12 +118,11 @@ class SourcePane(Pane):
 
     def refresh(self, document: Document) -> None:
         data, row = document.data, document.view.selected_slice
-        if not (reports := inspected_launches(data).reports):
-            self.enlarge.setChecked(False)
+        if not inspected_launches(data).looked_at:
             self.body.explain(f"No tool looked inside kernels here. To see their hot lines, run\n\n{_command(data)}")
             return
         if is_new := not self.kernels.count():
-            self._offer_kernels(document, reports)
+            self._offer_kernels(document)
             if reading := self._readings.get(document):
                 self._followed, self._heat_key, is_new = reading.followed, reading.heat_key, False
                 self._show_kernel(reading.number, reading.place)
@@ -132,21 +131,23 @@ class SourcePane(Pane):
         self._followed = row
         if row is not None and is_other_kernel:
             self._show_unseen(data, data.names[data.name[row]])
-        elif is_new or number not in (None, self.kernels.currentIndex()):
+        elif is_new or number not in (None, self.kernels.currentData()):
             self._show_kernel(_first_choice(data) if number is None else number)
 
-    def _offer_kernels(self, document: Document, reports: list[KernelReport]) -> None:
-        data = document.data
+    def _offer_kernels(self, document: Document) -> None:
+        data, inspected = document.data, inspected_launches(document.data)
+        numbers = sorted(inspected.looked_at, key=lambda number: not inspected.reports[number].launches)
+        reports = [inspected.reports[number] for number in numbers]
         kernels = np.flatnonzero(data.categories == Category.KERNEL).tolist()
         swatches = {data.names[name]: int(document.view.swatches[name]) for name in kernels}
-        self._swatches = [swatches.get(report.identity.name, SWATCH["unknown"]) for report in reports]
         names, builds = Counter(own.identity.name for own in reports), Counter(own.identity for own in reports)
-        for report, swatch in zip(reports, self._swatches, strict=True):
+        for number, report in zip(numbers, reports, strict=True):
             identity = report.identity
+            swatch = self._swatches[number] = swatches.get(identity.name, SWATCH["unknown"])
             text = identity.name[:200] + f"  {hash_text(identity)[:10]}" * (names[identity.name] > 1)
             text += f"  {report.device}" * (builds[identity] > 1)
             picture = icon("warning", "error") if report.faults else swatch_icon(current_theme().swatch(swatch))
-            self.kernels.addItem(picture, text + "  (ran as it is)" * bool(report.reason and not report.lines))
+            self.kernels.addItem(picture, text + "  (ran as it is)" * bool(report.reason and not report.lines), number)
         self.kernels.view().setMinimumWidth(min(600, self.kernels.view().sizeHintForColumn(0) + 24))
 
     def _show_unseen(self, data: TraceData, name: str) -> None:
@@ -163,7 +164,7 @@ class SourcePane(Pane):
             return
         report = inspected_launches(self.document.data).reports[number]
         self.findings = findings = Findings(report, self._heat_key)
-        self.kernels.setCurrentIndex(number)
+        self.kernels.setCurrentIndex(self.kernels.findData(number))
         self.caption.setText(identity_text(report.identity))
         self.view.fill(None)
         self.side.show()
@@ -198,13 +199,13 @@ class SourcePane(Pane):
 
     def _note_place(self) -> None:
         self.side.follow(place := self.view.place)
-        if self.document:
-            self._readings[self.document] = _Reading(self._followed, self.kernels.currentIndex(), place, self._heat_key)
+        if self.document and self.findings:
+            self._readings[self.document] = _Reading(self._followed, self.kernels.currentData(), place, self._heat_key)
 
     def _heat_with(self, key: str) -> None:
         self._heat_key = key
         if self.findings:
-            self._show_kernel(self.kernels.currentIndex(), Findings(self.findings.report, key).ranking[0].place)
+            self._show_kernel(self.kernels.currentData(), Findings(self.findings.report, key).ranking[0].place)
 
 
 def _first_choice(data: TraceData) -> int:
@@ -212,7 +213,7 @@ def _first_choice(data: TraceData) -> int:
     inspected = inspected_launches(data)
     reports = inspected.reports
     took = np.bincount(inspected.owners, data.duration(inspected.rows), len(reports))
-    return max(range(len(reports)), key=lambda n: (bool(reports[n].faults), bool(reports[n].lines), took[n]))
+    return max(inspected.looked_at, key=lambda n: (bool(reports[n].faults), bool(reports[n].lines), took[n]))
 
 
 def _why_no_source(findings: Findings, place: Place) -> str:

@@ -4,7 +4,6 @@ import math
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from trace_store.errors import GpulaneError
 from trace_store.kernel_reports import reports_of
 from trace_store.kernel_results import EVENTS, KernelResult, results_of
 from trace_store.model import Array
+from trace_store.scratch import Scratch
 
 _FILL = 0.8  # of a run's room, since work-groups differ
 
@@ -121,8 +121,8 @@ class Capture:
 
     def _trace(self, first: int, stop: int, options: list[str]) -> KernelResult:
         """In another process, since the recorder forks and takes over signals."""
-        with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
-            output = Path(folder, "trace.gpulane")
+        with Scratch() as folder:
+            output = folder / "trace.gpulane"
             command = [sys.executable, "-P", "-m", "gpulane", "replay", str(self.path), "--json", "-o", str(output)]
             finished = subprocess.run(
                 [*command, *options, "--set", f"groups={first}-{stop - 1}"],

@@ -16,6 +16,8 @@ from trace_store.model import Array
 CAPTURE = "capture/launches"  # the attached document: a Capture
 CONTENTS = "capture/contents"  # the attached bytes that each Content points into
 ALIGNMENT = 64  # of each Content
+_SKEW_NS = 20_000  # in a live session, a launch and its command get their times from two clocks
+_BLOCK_ROWS = 1 << 20
 
 Natural = Annotated[int, Meta(ge=0, le=1 << 62)]
 Triple = tuple[Natural, Natural, Natural]
@@ -67,7 +69,7 @@ class CapturedLaunch(_Record, kw_only=True, frozen=True):
     platform: str
     device: str
     number: int  # among its kernel's launches, from 1
-    call_ns: int  # as its command's row has it
+    call_ns: Natural  # the start of its enqueue call
     dimensions: Literal[1, 2, 3]
     global_size: Triple
     local_size: Triple | None = None  # None where the driver chose
@@ -99,11 +101,23 @@ def contents(data: TraceData, content: Content | None) -> Array:
     return found
 
 
-def captured_duration(data: TraceData, launch: CapturedLaunch) -> int | None:
-    """How long it ran in the program, if the trace has its command."""
-    rows = np.flatnonzero(data.call == launch.call_ns)
-    named = [row for row in rows if data.names[data.name[row]] == launch.identity.name]
-    return int(data.duration(named[0])) or None if named else None
+def captured_durations(data: TraceData, launches: list[CapturedLaunch]) -> list[int | None]:
+    """How long each ran in the program, where the trace has its command."""
+    calls = np.array([launch.call_ns for launch in launches], np.int64)
+    ordered, near = np.append(np.sort(calls), np.iinfo(np.int64).max), [np.empty(0, np.int64)]
+    for first in range(0, data.command_count, _BLOCK_ROWS):
+        block = data.call[first : first + _BLOCK_ROWS].clip(_SKEW_NS)
+        near.append(first + np.flatnonzero(ordered[np.searchsorted(ordered, block - _SKEW_NS)] <= block + _SKEW_NS))
+    rows = np.concatenate(near)
+
+    def duration(launch: CapturedLaunch) -> int | None:
+        gaps = abs(data.call[rows] - launch.call_ns)
+        for row in rows[gaps <= _SKEW_NS][np.argsort(gaps[gaps <= _SKEW_NS])]:
+            if data.names[data.name[row]] == launch.identity.name:
+                return int(data.duration(row)) or None
+        return None
+
+    return list(map(duration, launches))
 
 
 def _damaged(how: str) -> GpulaneError:

@@ -15,14 +15,19 @@ from typing import IO
 import msgspec
 import numpy as np
 
+from collectors.kernels.runs import ToolRun
+from collectors.live.launches import PATIENCE_NS, NextFrame
 from collectors.live.places import buffer_folder, trace_folder
-from collectors.live.protocol import CaptureFailed, Launch, Message, Saved
+from collectors.live.protocol import NOT_BEGUN, CaptureFailed, Launch, Message, Saved
+from collectors.native import wire
 from collectors.recorder import NEVER, SETTLE_NS, Recorder
 from collectors.saving import unused_name
+from trace_store.errors import GpulaneError
 from trace_store.model import DELAY, Diagnostic
 from trace_store.units import format_duration
 
 _SETTLE_NS = 2 * SETTLE_NS  # samplers write a little later than the program does
+_TOOL_NS = 30_000_000_000  # for a tool to write its last reports
 _SPARE_NS = 2_000_000_000  # for a trigger that is noticed late, and so that no thread's files go while it uses them
 
 
@@ -32,6 +37,7 @@ class Capture:
     asked_ns: int
     start_ns: int
     end_ns: int
+    tool: ToolRun | None = None  # which ends with it, and is in no other trace
 
 
 @dataclass
@@ -49,6 +55,8 @@ class Captures:
         self._before_ns = round(launch.profile.tracing.before * 1e9)
         self._first_output = Path(launch.output) if launch.output else None
         self._open: list[Capture] = []
+        self._profiles_tool = recorder.tool  # until the first capture takes it
+        self.next_frame: NextFrame | None = None
         self._saving: list[_Saving] = []
         self._kept_from_ns = self._began_ns
         self._dropped: deque[tuple[int, list[int]]] = deque([(self._began_ns, recorder.facts.dropped)])
@@ -64,15 +72,47 @@ class Captures:
             duration = self._launch.profile.tracing.duration
             end_ns = min(time_ns + round(duration * 1e9), NEVER) if math.isfinite(duration) else NEVER
             capture = Capture(reason, time_ns, max(time_ns - self._before_ns, self._kept_from_ns), end_ns)
+            capture.tool, self._profiles_tool = self._profiles_tool, None
             self._open.append(capture)
         return capture
+
+    def begin_launches(self, reason: str, now_ns: int, has_frames: bool) -> None:
+        """A request during one joins it."""
+        try:
+            if not self._launch.command:
+                raise GpulaneError("only the machine is being watched")
+            self.next_frame = self.next_frame or NextFrame(self._recorder, reason, now_ns, has_frames)
+        except (GpulaneError, OSError) as error:
+            self._send(CaptureFailed(text=f"cannot capture launches: {error}", asked=NOT_BEGUN))
+
+    def tend_launches(self, now_ns: int) -> None:
+        is_over = self._recorder.facts.finished or self._recorder.state == wire.State.DROPPING
+        if not (wanted := self.next_frame) or not (span := wanted.span(now_ns, is_over or wanted.run.has_ended())):
+            return
+        self.next_frame = None
+        if span[0] < span[1]:
+            self._open.insert(0, Capture(wanted.reason, wanted.asked_ns, *span, wanted.run))
+            return
+        why = "before the recording ended" if is_over else f"within {PATIENCE_NS / 1e9:g} s"
+        failure = wanted.run.facts.failure
+        text = f"the capture tool {failure}" if failure else f"the program launched no kernel {why}"
+        self._send(CaptureFailed(text=text, asked=self.seconds(wanted.asked_ns)))
+        self._recorder.forget_tool(wanted.run)
 
     def end(self, now_ns: int) -> None:
         for capture in self._open:
             capture.end_ns = min(capture.end_ns, now_ns)
 
     def is_due(self, now_ns: int) -> bool:
-        return bool(self._open) and (self._open[0].end_ns + _SETTLE_NS <= now_ns or self._recorder.facts.finished)
+        is_finished = self._recorder.facts.finished
+        if not self._open or (self._open[0].end_ns > now_ns and not is_finished):
+            return False
+        end_ns, tool = self._open[0].end_ns, self._open[0].tool
+        if tool:
+            tool.end()
+            if not tool.has_ended() and now_ns < end_ns + _TOOL_NS:
+                return False
+        return end_ns + _SETTLE_NS <= now_ns or is_finished
 
     def cut(self, diagnostics: Callable[[int, int], list[Diagnostic]], unfinished: Callable[[int], int]) -> None:
         """Starts saving the oldest capture, in a process of its own."""
@@ -92,6 +132,7 @@ class Captures:
             finished=True,
             dropped=np.subtract(known.dropped, dropped_before).tolist(),
             diagnostics=[*known.diagnostics, *diagnostics(capture.start_ns, capture.end_ns)],
+            tools=[capture.tool.facts] if capture.tool else [],
             trigger_ns=capture.asked_ns,
             in_flight=unfinished(capture.end_ns + _SETTLE_NS * known.finished),
         )
@@ -112,6 +153,8 @@ class Captures:
             self._send(CaptureFailed(text=f"cannot save the capture: {error}", asked=self.seconds(capture.asked_ns)))
         else:
             self._saving.append(_Saving(capture, output, process, told))
+        if capture.tool:
+            self._recorder.forget_tool(capture.tool)
 
     def seconds(self, time_ns: int) -> float:
         return (time_ns - self._began_ns) / 1e9
@@ -133,6 +176,7 @@ class Captures:
     def discard_old(self, now_ns: int) -> None:
         self._dropped.append((now_ns, self._recorder.facts.dropped))
         wanted = [now_ns - self._before_ns, *(capture.start_ns for capture in self._open)]
+        wanted += [self.next_frame.asked_ns] if self.next_frame else []
         self._kept_from_ns = max(self._kept_from_ns, min(wanted) - _SPARE_NS)
         while len(self._dropped) > 1 and self._dropped[1][0] <= self._kept_from_ns:
             self._dropped.popleft()

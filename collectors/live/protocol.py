@@ -14,6 +14,7 @@ from collectors.profile import Profile
 from trace_store.errors import GpulaneError
 
 VERSION = 2
+NOT_BEGUN = -1.0  # the `asked` of a capture that was refused
 _LENGTH = struct.Struct("<I")
 _LONGEST_MESSAGE = 16 << 20
 
@@ -48,7 +49,7 @@ class Capture(_Message, kw_only=True):
 
 
 class CaptureLaunches(_Message, kw_only=True):
-    """Saves the next frame's launches for replay. It is answered by `Status.launches`, or else by `CaptureFailed`."""
+    """Saves the next frame's launches for replay. It is answered by `Status.launches`, or refused by `CaptureFailed`."""
 
     reason: str
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -36,7 +36,10 @@ _MEMORY = Series(
 
 
 class LiveRecords:
-    def __init__(self, pool: Pool, charts: Charts, triggers: Triggers, frame_delimiter: str) -> None:
+    def __init__(
+        self, pool: Pool, charts: Charts, triggers: Triggers, frame_delimiter: str, on_frames: Callable[[Ints], None]
+    ) -> None:
+        self._on_frames = on_frames
         self._pool, self._charts, self._triggers, self._delimiter = pool, charts, triggers, frame_delimiter
         self._first_clocks = self._clocks = pool.read_clocks()
         self._notes = Notes()
@@ -71,6 +74,10 @@ class LiveRecords:
             if stream in by_stream:
                 reader(np.frombuffer(b"".join(segment.data for segment in by_stream[stream]), wire.RECORDS[stream]))
         self._enqueued_by.append((self._clocks[1], self._enqueued))
+
+    @property
+    def has_frames(self) -> bool:
+        return bool(self._last_frame_ns)
 
     def unfinished(self, enqueued_by_ns: int) -> int:
         """At least this many of the commands enqueued by then are still to finish."""
@@ -200,6 +207,7 @@ class LiveRecords:
             self._frame_ends.extend(np.sort(ends).tolist())
             self._charts.add(_FRAME_TIME, ends, durations / 1e6)
             self._triggers.on_frames(ends, indices, durations)
+            self._on_frames(ends)
 
     def _read_markers(self, markers: Array) -> None:
         for number, own in grouped(markers, markers["name"]):

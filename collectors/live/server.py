@@ -12,7 +12,18 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from collectors.live.places import socket_folder
-from collectors.live.protocol import Hello, Message, Output, Reader, Series, Status, Update, encode
+from collectors.live.protocol import (
+    NOT_BEGUN,
+    CaptureFailed,
+    Hello,
+    Message,
+    Output,
+    Reader,
+    Series,
+    Status,
+    Update,
+    encode,
+)
 from trace_store.errors import GpulaneError
 
 _BEHIND_BYTES = 1 << 20
@@ -123,6 +134,8 @@ class Server:
                 self._output_bytes += len(message.data)
                 while self._output_bytes > _KEPT_OUTPUT_BYTES:
                     self._output_bytes -= len(self._output.popleft().data)
+            case CaptureFailed() if message.asked == NOT_BEGUN:
+                pass  # a later client would take it for the answer to its own request
             case _:
                 self._news.append(message)
 

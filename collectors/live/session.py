@@ -1,5 +1,6 @@
 """Runs a program under a rolling buffer, tells clients how it is doing, and captures when asked or triggered."""
 
+import math
 import os
 import shutil
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from collectors.clock import now_ns
+from collectors.kernels.choice import tool_name
 from collectors.live import protocol
 from collectors.live.captures import Captures
 from collectors.live.charts import INTERVAL_NS, Charts
@@ -25,6 +27,7 @@ from collectors.pool import Segment
 from collectors.recorder import DEFAULT_SIZE_LIMIT, DRAIN_SECONDS, Recorder, Request
 from collectors.spool import SUFFIX, is_abandoned
 from trace_store.errors import GpulaneError
+from trace_store.model import Ints
 from trace_store.output import check_output
 
 _DRAIN_NS = round(DRAIN_SECONDS * 1e9)
@@ -38,6 +41,8 @@ class Session:
     ) -> None:
         self._launch, self._server = launch, server
         tracing = launch.profile.tracing
+        if tool_name(launch.profile) and launch.command and not launch.output:  # its reports need a trace to go in
+            tracing.startup, tracing.duration = True, math.inf
         self._triggers = Triggers(launch.profile.triggers, lambda reason, time_ns: self._capture(reason, time_ns))
         watched = self._triggers.watched_kernels() + [tracing.frame_delimiter] * bool(tracing.frame_delimiter)
         self._may_sample = "" not in watched
@@ -56,7 +61,9 @@ class Session:
             self._recorder = recorder = Recorder(request, lambda text: server.send(protocol.Notice(text=text)))
         self._began_ns, pid = recorder.facts.start_ns, recorder.program.pid if launch.command else 0
         self._charts = Charts(self._began_ns, self._triggers.on_samples)
-        self._records = LiveRecords(recorder.pool, self._charts, self._triggers, tracing.frame_delimiter)
+        self._records = LiveRecords(
+            recorder.pool, self._charts, self._triggers, tracing.frame_delimiter, self._on_frames
+        )
         self._machine = LiveMachine(self._charts, recorder.spool.folder, pid)
         self._sampling = Sampling(recorder.pool)
         self._captures = Captures(launch, recorder, server.send)
@@ -94,6 +101,7 @@ class Session:
                 self._serve_until(now_ns() + _DRAIN_NS)
             recorder.stop(self._take)
             self._show(now_ns())
+            self._captures.tend_launches(recorder.facts.stop_ns)
             self._captures.end(recorder.facts.stop_ns)
             while self._captures.unsaved(now_ns()):
                 self._tend_captures(now_ns())
@@ -124,6 +132,10 @@ class Session:
         self._recorder.spool.write(segments)
         self._records.read(segments)
 
+    def _on_frames(self, ends: Ints) -> None:
+        if self._captures.next_frame:
+            self._captures.next_frame.on_frames(ends)
+
     def _is_due(self, period_ns: int, now: int) -> bool:
         if now < self._due.setdefault(period_ns, now + period_ns):
             return False
@@ -139,13 +151,14 @@ class Session:
             self._decide_sampling(now)
         if self._is_due(INTERVAL_NS, now):
             self._show(now)
+            self._captures.tend_launches(now)
         if self._is_due(_EPOCH_NS, now):
             self._begin_epoch()
             self._captures.discard_old(now)
         self._tend_captures(now)
 
     def _decide_sampling(self, now: int) -> None:
-        is_allowed = self._may_sample and not self._captures.in_progress(now)
+        is_allowed = self._may_sample and not (self._captures.in_progress(now) or self._captures.next_frame)
         self._sampling.decide(self._records.timing_load_ns, is_allowed)
         self._records.timing_load_ns = 0
 
@@ -183,6 +196,7 @@ class Session:
         status = protocol.Status(
             pids=self._machine.pids,
             capture=(seconds(capture.asked_ns), seconds(capture.end_ns)) if capture else None,
+            launches=seconds(frame.asked_ns) if (frame := self._captures.next_frame) else None,
             saving=self._captures.unsaved(now),
             time_one_in=self._sampling.one_in,
             has_calls=self._records.has_calls,
@@ -209,6 +223,11 @@ class Session:
         match request:
             case protocol.Capture() if not self._recorder.facts.finished:
                 self._capture(request.reason, now_ns())
+                self._send_status(now_ns())
+            case protocol.CaptureLaunches() if not self._recorder.facts.finished:
+                self._captures.begin_launches(request.reason, now_ns(), self._records.has_frames)
+                self._decide_sampling(now_ns())
+                self._status = None
                 self._send_status(now_ns())
             case protocol.EndCapture():
                 self._captures.end(now_ns())

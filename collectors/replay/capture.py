@@ -24,7 +24,6 @@ from trace_store.model import Diagnostic
 from trace_store.units import format_bytes
 from trace_store.writer import TraceWriter
 
-SPAN = "span"  # a file that a live session may add: the first and last time of the calls to keep, as JSON
 _CONTENTS, _JOURNAL = "contents", "journal"
 _DISK_NEEDS = 3  # times the contents: here, and twice while the trace is being written
 _BLOCK_BYTES = 8 << 20
@@ -53,6 +52,10 @@ class Capture(Tool):
         self._programs: list[Program] = []
         self._size = self._count = 0
 
+    @property
+    def is_full(self) -> bool:
+        return self._count >= self._count_limit
+
     def inspect(self, kernel: Kernel) -> Inspection:
         if not (code := os.fsencode(kernel.source) or kernel.binary):
             raise CannotInspect("the driver gave neither its source nor its binary")
@@ -79,10 +82,10 @@ class Capture(Tool):
             if argument.kind in _UNSAVABLE:
                 return f"argument {index} {_UNSAVABLE[argument.kind]}", ""
         needed = self._size + 2 * sum(size for *_, size in _regions(launch))
-        if self._count >= self._count_limit:
-            return f"the capture has its {self._count_limit:,} launches", "Raise that with --set count=N."
+        if self.is_full:
+            return f"it has its {self._count_limit:,}, so later ones are not even counted", "Raise --set count."
         if needed > self._size_limit:
-            remedy = "Raise that with --set size=N, or choose fewer with --filter and --launches."
+            remedy = "Raise --set size, or choose fewer with --filter and --launches."
             return f"the capture could pass {format_bytes(self._size_limit)}", remedy
         if shutil.disk_usage(self.folder).free < _DISK_NEEDS * needed - self._size:
             return "the disk has too little room", "Record to another disk."
@@ -103,9 +106,7 @@ class Capture(Tool):
 
     def save(self, scene: Scene) -> None:
         first, last = scene.start_ns, scene.end_ns
-        with suppress(FileNotFoundError):
-            first, last = msgspec.json.decode((self.folder / SPAN).read_bytes(), type=tuple[int, int])
-        entries = self._entries()
+        entries = _entries(self.folder)
         programs = [entry.program for entry in entries if entry.program]
         launches = [entry.launch for entry in entries if entry.launch and first <= entry.launch.call_ns <= last]
         omissions = (entry.omission for entry in entries if entry.omission)
@@ -115,23 +116,16 @@ class Capture(Tool):
         if launches:
             _Packer(self.folder / _CONTENTS, scene.writer).pack(programs, launches)
 
-    def _entries(self) -> list[_Entry]:
-        entries = []
-        with suppress(FileNotFoundError, msgspec.DecodeError), (self.folder / _JOURNAL).open("rb") as journal:
-            for line in journal:  # the last may be cut short
-                entries.append(msgspec.json.decode(line, type=_Entry))
-        return entries
-
 
 class _Capturing(Inspection):
     def __init__(self, tool: Capture, kernel: Kernel, program: int) -> None:
         self._tool, self._kernel, self._program = tool, kernel, program
-        self._has_been_asked = False
+        self.is_done = False
 
     def plan(self, launch: Launch) -> Plan | None:
-        if self._has_been_asked and not self._tool.profile.kernels.launches:
+        if self.is_done:
             return None
-        self._has_been_asked = True
+        self.is_done = self._tool.is_full or not self._tool.profile.kernels.launches
         if refusal := self._tool.refusal(launch):
             self._omit(launch, *refusal)
             return None
@@ -225,6 +219,21 @@ class _Packer:
         self._writer.attach(saved.CONTENTS, np.zeros(padding, np.uint8))
         start, self._size = self._size, self._size + content.size + padding
         return replace(content, start=start)
+
+
+def call_times(folder: Path) -> list[int]:
+    """Of the launches that the tool in this folder has saved or left out so far, in order."""
+    entries = _entries(folder)
+    omitted = [entry.omission[0] for entry in entries if entry.omission]
+    return sorted(omitted + [entry.launch.call_ns for entry in entries if entry.launch])
+
+
+def _entries(folder: Path) -> list[_Entry]:
+    entries = []
+    with suppress(FileNotFoundError, msgspec.DecodeError), (folder / _JOURNAL).open("rb") as journal:
+        for line in journal:  # the last may be cut short
+            entries.append(msgspec.json.decode(line, type=_Entry))
+    return entries
 
 
 def _regions(launch: Launch) -> set[tuple[int, int, int]]:

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -20,10 +19,11 @@ from collectors.loading import convert, needs_conversion
 from collectors.replay import job as jobs
 from collectors.replay.includes import SOURCE_NAME, Layout
 from collectors.replay.job import Answer, Job, Result, Step
-from trace_store.captured_launches import CapturedLaunch, capture_of, captured_duration
+from trace_store.captured_launches import CapturedLaunch, capture_of, captured_durations
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.kernel_filters import KernelFilter
+from trace_store.scratch import Scratch
 
 _OCLGRIND = "oclgrind"
 _TIME_LIMIT_S, _SIMULATED_TIME_LIMIT_S = 60.0, 600.0
@@ -67,8 +67,8 @@ class Play:
     """A context manager. Either use `run`, or start `command` in some other way and then ask for `results`."""
 
     def __init__(self, path: Path, wishes: Wishes) -> None:
-        self._temporary = tempfile.TemporaryDirectory(prefix="gpulane-")
-        self._folder, self._wishes = Path(self._temporary.name), wishes
+        self._temporary = Scratch()
+        self._folder, self._wishes = self._temporary.path, wishes
         self.command = [sys.executable, "-P", "-m", "collectors.replay.player", str(self._folder)]
         self.environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         self.warning = warning_for(path)
@@ -99,7 +99,7 @@ class Play:
                 memory_bytes=sum(
                     size for *_, size in {(a.memory, a.offset, a.size) for a in launch.arguments if a.before}
                 ),
-                captured_ns=captured_duration(self.data, launch),
+                captured_ns=self._durations[place],
             )
             for place, launch in self.chosen.items()
         ]
@@ -146,6 +146,7 @@ class Play:
         self.data = TraceData.open(native)
         self.capture = capture_of(self.data)
         self.chosen = _choose(self.capture.launches, wishes, path)
+        self._durations = dict(enumerate(captured_durations(self.data, self.capture.launches), 1))
         for number in self._programs():
             Layout(self.capture.programs[number], jobs.program_folder(self._folder, number, False)).write(self.data)
         edited = self._take_edits(wishes.source) if wishes.source else set()
@@ -220,7 +221,7 @@ class Play:
             if answer.refusal:
                 raise GpulaneError(answer.refusal)
             if answer.result:
-                answer.result.captured_ns = captured_duration(self.data, self.chosen[answer.result.launch])
+                answer.result.captured_ns = self._durations[answer.result.launch]
                 self._done.append(answer.result)
         if status is None or len(self._done) == len(self._job.steps):
             return self._done
@@ -248,7 +249,7 @@ class Play:
     def _failure(self, step: Step, problem: str) -> Result:
         launch = self.chosen[step.launch]
         result = Result(launch=step.launch, kernel=launch.identity.name, is_edited=step.is_edited, problem=problem)
-        result.captured_ns = captured_duration(self.data, launch)
+        result.captured_ns = self._durations[step.launch]
         return result
 
 

@@ -1,18 +1,21 @@
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 
 def capture(
     pid: Annotated[
         int | None, Argument(help="The program, or a process that it started. Not needed if there is one.")
     ] = None,
+    launches: Annotated[
+        bool, Option("--launches", help="Save the next frame's launches, with buffer contents, for `gpulane replay`.")
+    ] = False,
 ) -> None:
     """Capture a trace of a program that runs under `gpulane live` or the Graphics Monitor, and print its path."""
     import shlex
 
     from collectors.live import client
-    from collectors.live.protocol import Capture, CaptureFailed, Hello, Saved, Status
+    from collectors.live.protocol import NOT_BEGUN, Capture, CaptureFailed, CaptureLaunches, Hello, Saved, Status
     from gpulane.messages import say
     from trace_store.errors import GpulaneError
 
@@ -32,12 +35,12 @@ def capture(
         raise GpulaneError(f"{problem}: {', '.join(running)}")
 
     connection, messages = chosen[0]
-    connection.send(Capture(reason="gpulane capture"))
+    connection.send((CaptureLaunches if launches else Capture)(reason="gpulane capture"))
     asked = None
     for message in messages:
-        if isinstance(message, Status) and message.capture and asked is None:
-            asked = message.capture[0]
-        elif isinstance(message, CaptureFailed) and message.asked == asked:
+        if isinstance(message, Status) and asked is None:
+            asked = message.launches if launches else message.capture[0] if message.capture else None
+        elif isinstance(message, CaptureFailed) and message.asked in (asked, NOT_BEGUN):
             raise GpulaneError(message.text)
         elif isinstance(message, Saved) and message.asked == asked:
             for warning in message.warnings:

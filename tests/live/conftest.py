@@ -79,8 +79,9 @@ class Watched:
 def watch():
     opened = []
 
-    def start(*command, triggers=(), tracing=None, **fields):
+    def start(*command, triggers=(), tracing=None, kernels=None, **fields):
         profile = Profile(tracing=Tracing(**({"duration": 0.5} | (tracing or {}))), triggers=list(triggers))
+        profile.kernels = kernels or profile.kernels
         launch = Launch(command=list(map(str, command)), profile=profile, **fields)
         opened.append(client.launch(launch, dict(os.environ)))
         return Watched(opened[-1])

@@ -136,7 +136,8 @@ def test_python_gets_every_work_items_trace_in_parts(captured):
     values = opened.replay([1, 6], repeats=1)
     assert list(zip(values.kernel, values.verdict, strict=True)) == [("scramble", "identical"), ("scale", "identical")]
     for part in opened.work_item_traces(1, most_events=4096):
-        assert len(events := part.events) <= 4096
+        events = part.events
+        assert len(events) <= 4096
         written = events[(events.kind == "write") & (events.object == "out")]
         assert (written.offset == 4 * (64 * written.group + written.item)).all()
         seen.append(sorted(written.offset // 4))

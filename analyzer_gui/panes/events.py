@@ -17,21 +17,26 @@ from analyzer_gui.state.describe import kind_of
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.view import Event, ViewState
 from analyzer_gui.theme import icon
+from trace_store.analysis.kernel_launches import inspected_launches
 from trace_store.analysis.search import Matches
 from trace_store.model import Array, Ints
 from trace_store.units import format_duration
 
 PAGE_ROWS = 10_000
+_INSTRUMENTED = "Instrumented kernel"
 
 
 def _columns(view: ViewState, found: Ints) -> list[TableColumn]:
     data = view.data
+    instrumented = set(np.intersect1d(found, inspected_launches(data).instrumented).tolist())
 
     def each(read: Callable[[Event], Any]) -> Callable[[Ints], list[Any]]:
         return lambda rows: [read(Event.of_match(data, row)) for row in found[rows].tolist()]
 
     def kind(event: Event) -> str:
-        return "Marker" if event.kind == "marker" else kind_of(data.category(event.row))
+        if event.kind == "marker":
+            return "Marker"
+        return _INSTRUMENTED if event.row in instrumented else kind_of(data.category(event.row))
 
     def duration(event: Event) -> int | None:
         if event.kind == "marker":
@@ -46,7 +51,7 @@ def _columns(view: ViewState, found: Ints) -> list[TableColumn]:
 
     return [
         TableColumn("name", "Name", each(lambda event: data.names[view.name_of(event)]), is_text=True),
-        TableColumn("kind", "Kind", each(kind), widest="Thread state", is_text=True),
+        TableColumn("kind", "Kind", each(kind), widest=_INSTRUMENTED if instrumented else "Thread state", is_text=True),
         TableColumn("track", "Track", each(lambda event: data.tracks[view.track_of(event)].name), is_text=True),
         TableColumn(
             "start_ns", "Start", each(lambda event: view.times_of(event)[0]), since_start, "8,888.888 888 888 s"

@@ -110,6 +110,8 @@ def test_it_says_why_it_is_empty_and_what_to_run(ui, pipeline):
 def test_instrumented_launches_are_marked_and_lead_to_the_source(ui):
     ui.window.focus_pane("Statistics")
     assert cells(ui.window.statistics.table, "instrumented")[:3] == ["2", "2", "0"]
+    ui.window.focus_pane("Events")
+    assert cells(ui.window.events.table, "kind")[1:6:2] == ["Instrumented kernel", "Instrumented kernel", "Kernel"]
     pick(ui, PLAIN_RELAX)
     assert "Instrumented" not in details(ui)
     pick(ui, RELAX)

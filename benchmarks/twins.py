@@ -1,6 +1,6 @@
 """Checks `explain` on programs with one planted problem each, and its predicted savings against their fixed twins.
 
-    python -m benchmarks.twins FOLDER [--scale S] [--case NAME]... [--judge-only]
+    python -m benchmarks.twins FOLDER [--scale S] [--case NAME]... [--cpu] [--judge-only]
 
 Recordings and their times are kept in FOLDER, so that they can be judged again, or on another machine.
 """
@@ -68,22 +68,34 @@ def record(program: Path, name: str, scale: float) -> None:
         trace.with_suffix(".ns").write_bytes(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def judge(folder: Path, name: str) -> str:
-    case = CASES[name]
+class Outcome(NamedTuple):
+    bound_by: str
+    findings: list[str]
+    twins_findings: list[str]
+    took_ns: int
+    predicted_ns: int
+    measured_ns: int
+
+
+def judge(folder: Path, name: str) -> Outcome:
     planted, fixed = (TraceData.open(folder / f"{name}-{variant}.gpulane") for variant in VARIANTS)
     slow, fast = (int((folder / f"{name}-{variant}.ns").read_text()) for variant in VARIANTS)
     before, after = explain(planted).explanation, explain(fixed).explanation
     codes, left = ([finding.code for finding in found.findings] for found in (before, after))
-    right = before.bound_by == case.bound_by and "".join(codes[:1]) == case.finding and case.finding not in left
-    if case.finding:
-        predicted = sum(finding.saving_ns for finding in before.findings if finding.code == case.finding)
+    if code := CASES[name].finding:
+        predicted = sum(finding.saving_ns for finding in before.findings if finding.code == code)
     else:
         predicted = what_if(planted, {"iterate": 4}).saving_ns
-    # A difference of under 2% between two runs is noise.
-    error = f"{predicted / (slow - fast) - 1:+.0%}" if slow - fast > 0.02 * slow else "–"
-    times = " ".join(f"{format_duration(time):>9}" for time in (slow, predicted, slow - fast))
+    return Outcome(before.bound_by, codes, left, slow, predicted, slow - fast)
+
+
+def line(name: str, outcome: Outcome) -> str:
+    case, (bound_by, codes, left, took, predicted, measured) = CASES[name], outcome
+    right = bound_by == case.bound_by and "".join(codes[:1]) == case.finding and case.finding not in left
+    error = f"{predicted / measured - 1:+.0%}" if measured > 0.02 * took else "–"  # any less is noise
+    times = " ".join(f"{format_duration(time):>9}" for time in (took, predicted, measured))
     found = f"{' '.join(codes) or 'none'} | {' '.join(left) or 'none'}"
-    return f"{name:<18} {'right' if right else 'WRONG'} {before.bound_by:<9} {times} {error:>6}  {found}"
+    return f"{name:<18} {'right' if right else 'WRONG'} {bound_by:<9} {times} {error:>6}  {found}"
 
 
 def main() -> None:
@@ -104,7 +116,7 @@ def main() -> None:
             record(program, name, options.scale)
     print(f"{'':<24} {'bound by':<9} {'took':>9} {'predicted':>9} {'measured':>9} {'error':>6}  findings | the twin's")
     for name in names:
-        print(judge(folder, name), flush=True)
+        print(line(name, judge(folder, name)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """An explanation as text and as JSON."""
 
+import shlex
 import shutil
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TextIO
 
 import msgspec
@@ -22,8 +24,10 @@ def print_json(explanation: Explanation, prediction: Prediction | None, file: Te
     print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)
 
 
-def print_text(explanation: Explanation, prediction: Prediction | None, origin_ns: int, file: TextIO) -> None:
-    """Examples are timed from `origin_ns`, as --from and --to take them."""
+def print_text(
+    explanation: Explanation, prediction: Prediction | None, trace: Path, origin_ns: int, file: TextIO
+) -> None:
+    """`origin_ns` is the trace's start."""
     wall = explanation.end_ns - explanation.start_ns
     lines = [*_wrapped(explanation.headline, ""), "", f"Critical path, {format_duration(wall)}"]
     lines += _split_lines([share for share in explanation.split if share.time_ns])
@@ -31,7 +35,8 @@ def print_text(explanation: Explanation, prediction: Prediction | None, origin_n
         lines += ["", "What if", *_wrapped(_prediction_text(prediction), "  ")]
     lines += ["", "Findings" if explanation.findings else "No findings."]
     for number, finding in enumerate(explanation.findings, 1):
-        lines += [""] * (number > 1) + [*_finding_lines(number, finding, wall, origin_ns)]
+        lines += [""] * (number > 1) + [*_finding_lines(number, finding, wall)]
+        lines.append(printable(f"     See: {_viewing(trace, finding.example, origin_ns)}"))
     if explanation.ranks:
         lines += ["", "Ranks", *_rank_lines(explanation.ranks)]
     if idle := sorted((device for device in explanation.devices if device.idle_ns), key=lambda d: -d.busy_ns):
@@ -82,16 +87,17 @@ def _split_lines(split: list[Share]) -> Iterator[str]:
         )
 
 
-def _finding_lines(number: int, finding: Finding, wall_ns: int, origin_ns: int) -> Iterator[str]:
+def _finding_lines(number: int, finding: Finding, wall_ns: int) -> Iterator[str]:
     saving = f": could save {format_duration(finding.saving_ns)} ({percent(finding.saving_ns, wall_ns)})"
     yield from _wrapped(finding.title + saving * (200 * finding.saving_ns > wall_ns), f"{number:3}. ", " " * 5)
-    for text in (finding.evidence, f"Next: {finding.next_step}", f"Example: {_place(finding.example, origin_ns)}"):
+    for text in (finding.evidence, f"Next: {finding.next_step}"):
         yield from _wrapped(text, " " * 5)
 
 
-def _place(example: Example, origin_ns: int) -> str:
-    start, end = ((time - origin_ns) / 1e6 for time in (example.start_ns, example.end_ns))
-    return f"from {start:.3f} ms to {end:.3f} ms"
+def _viewing(trace: Path, example: Example, origin_ns: int) -> str:
+    """The command that shows it, with whole microseconds around it."""
+    start, end = max(example.start_ns - origin_ns, 0) // 1000, (example.end_ns - origin_ns) // 1000 + 1
+    return shlex.join(["gpulane", "view", str(trace), "--from", f"{start / 1000:.3f}ms", "--to", f"{end / 1000:.3f}ms"])
 
 
 def _rank_lines(ranks: list[Rank]) -> Iterator[str]:

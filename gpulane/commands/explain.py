@@ -65,7 +65,7 @@ def explain(
         if prediction:
             explanation_report.print_prediction(prediction, sys.stdout)
     else:
-        explanation_report.print_text(explanation, prediction, data.start_ns, sys.stdout)
+        explanation_report.print_text(explanation, prediction, file, data.start_ns, sys.stdout)
 
 
 def _speedup(text: str) -> tuple[str, float]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trace_store.analysis.explain.model import SEGMENT, Cause, DeviceIdle, Example, IdleCause
+from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.spans import Spans, blocks, search
 from trace_store.analysis.explain.trail import GLUE_NS, Trail
@@ -20,7 +21,7 @@ def idle_gaps(trail: Trail, keep: bool) -> tuple[list[DeviceIdle], Array]:
             start = busy.end[max(block.start - 1, 0) : block.stop - 1]
             start = start if block.start else np.append(scene.start_ns, start)
             end, following = np.append(busy.start[block], scene.end_ns)[: len(start)], first[block]
-            cause = _causes(trail, start, end, following)
+            cause = _causes(trail, start, end, following, int(first[-1]))
             _add_up(causes, device, start, end, cause)
             if keep:
                 row = np.append(scene.row[following], -1)[: len(start)]
@@ -43,24 +44,26 @@ def _add_up(causes: dict[Cause, IdleCause], device: int, start: Ints, end: Ints,
             found.longest = max(found.longest, example, key=lambda gap: gap.end_ns - gap.start_ns)
 
 
-def _causes(trail: Trail, start: Ints, end: Ints, following: Ints) -> Array:
+def _causes(trail: Trail, start: Ints, end: Ints, following: Ints, last: int) -> Array:
     """The last gap of all runs to the range's end, and has no command `following`."""
-    scene, graph, gaps = trail.scene, trail.graph, slice(len(start))
-    cause = np.append(graph.lag_cause[following], np.uint8(Cause.HOST))[gaps]
-    ready = np.append(graph.ready[following], scene.end_ns)[gaps]
+    scene, graph = trail.scene, trail.graph
+    cause, ready, gaps = graph.lag_cause[following], graph.ready[following], slice(len(following))
     # Where the next command was not ready for most of the gap, the cause is whatever it waited for.
-    held = np.flatnonzero((ready - start > np.maximum(end - ready, GLUE_NS)) | (ready == scene.end_ns))
-    source = np.append(graph.source[following], graph.sink)[held]
+    held = np.flatnonzero(ready - start[gaps] > np.maximum(end[gaps] - ready, GLUE_NS))
+    source = graph.source[following[held]]
     by_command = (source >= 0) & (source < scene.count)
     cause[held[by_command]] = scene.cause[source[by_command]]
     held, source = held[source >= scene.count], source[source >= scene.count]
     for track, own in grouped(held, graph.track[source - scene.count]):
         cause[own] = _main_cause(scene, track, start[own], ready[own])
-    return cause
+    if len(following) == len(start):
+        return cause
+    return np.append(cause, _main_cause(scene, int(scene.thread[last]), start[-1:], end[-1:]))
 
 
 def _main_cause(scene: Scene, track: int, start: Ints, end: Ints) -> Array:
     times = np.zeros((len(Cause), len(start)), np.int64)
+    outside = scene.outside
     if track != NO_TRACK:
         thread = scene.threads[track]
         calls = expand_ranges(
@@ -68,10 +71,13 @@ def _main_cause(scene: Scene, track: int, start: Ints, end: Ints) -> Array:
         )
         calls = calls[np.diff(calls, prepend=-1) > 0]
         causes = scene.cause_of_calls(thread.name[calls], thread.start[calls], thread.end[calls])
+        causes[(thread.role[calls] == Role.WAIT) & (causes == Cause.HOST)] = Cause.LAUNCHES  # it woke late
         for cause in (Cause.TRANSFERS, Cause.LAUNCHES, Cause.BUILDS, Cause.SETUP):
             own = calls[causes == cause]
             times[cause] = Spans(thread.start[own], thread.end[own]).within(start, end)
-    for first, last, cause, _ in scene.outside:
+        if (gone := scene.exited(thread.process)) is not None:
+            outside = [(gone, scene.end_ns, Cause.SETUP, ""), *(span for span in outside if span[1] <= gone)]
+    for first, last, cause, _ in outside:
         touched = slice(end.searchsorted(first), start.searchsorted(last))
         times[cause, touched] += end[touched].clip(first, last) - start[touched].clip(first, last)
     times[Cause.HOST] = end - start - times.sum(axis=0)

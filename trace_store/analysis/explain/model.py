@@ -102,7 +102,7 @@ class Rank(msgspec.Struct, kw_only=True):
     track: int  # its process
     bound_by: Bound
     work_ns: int  # how long its devices were busy for it
-    split: list[Share]
+    split: list[Share]  # of the time from its first call to its last
 
 
 class Explanation(msgspec.Struct, kw_only=True):

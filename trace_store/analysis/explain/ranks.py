@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from trace_store.analysis.explain.findings.base import Study, figure
 from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import Example, Finding, Rank
-from trace_store.analysis.explain.scene import Scene
+from trace_store.analysis.explain.scene import Scene, ancestor
 from trace_store.analysis.explain.trail import Trail
 from trace_store.analysis.explain.verdict import split_of
 from trace_store.data import TraceData
@@ -15,18 +17,30 @@ from trace_store.units import format_duration
 
 
 def ranks_of(data: TraceData, start_ns: int, end_ns: int) -> list[Rank]:
-    processes = defaultdict(list)
-    for number, track in enumerate(data.tracks):
-        if track.role == "process" and RANK in track.info:
-            processes[track.info[RANK]].append(number)
+    processes = {
+        n: track.info[RANK] for n, track in enumerate(data.tracks) if track.role == "process" and RANK in track.info
+    }
+    tracks = defaultdict(list)
+    for number in range(len(data.tracks)) if len(set(processes.values())) > 1 else ():
+        if (process := ancestor(data, number, "process")) in processes:
+            tracks[processes[process]].append(number)
     found = []
-    for rank in sorted(processes, key=lambda rank: (len(rank), rank)) if len(processes) > 1 else ():
-        scene, first = Scene(data, start_ns, end_ns, processes[rank]), processes[rank][0]
+    for rank in sorted(tracks, key=lambda rank: (len(rank), rank)):
+        first, (born, ended) = tracks[rank][0], _lifetime(data, tracks[rank])
+        scene = Scene(data, *(min(max(time, start_ns), end_ns) for time in (born, ended)), tracks[rank])
         bound, split = split_of(Trail(Graph(scene)).tally)
         work = sum(spans.total for spans, _ in scene.busy.values())
         host = data.tracks[first].info.get(HOST, "")
         found.append(Rank(rank=rank, host=host, track=first, bound_by=bound, work_ns=work, split=split))
     return found
+
+
+def _lifetime(data: TraceData, tracks: list[int]) -> tuple[int, int]:
+    """From the first of their calls, tasks and commands to the last."""
+    working = (track for track in tracks if data.tracks[track].role != "states")
+    lanes = np.array([lane for track in working for lane in data.lanes(track)], np.int64)
+    start = int(data.start[data.lane_first[lanes]].min(initial=data.end_ns))
+    return start, int(data.end(data.lane_first[lanes + 1] - 1).max(initial=start))
 
 
 def imbalance(study: Study, ranks: list[Rank]) -> Iterator[Finding]:

@@ -26,8 +26,10 @@ class Role(IntEnum):
 
 
 _PATTERNS = {
-    Role.BUILD: r"cl(Build|Compile|Link)Program|clCreateProgramWith|(cu|hip)(Module|Library)Load|(nv|hip)rtcCompile"
-    r"|glCompileShader|glLinkProgram|vkCreate\w+Pipelines|hsa_executable_(load|freeze)",
+    Role.BUILD: r"cl(Build|Compile|Link)Program|clCreateProgramWith|clReleaseProgram"
+    r"|(cu|hip)(Module|Library)Load|(nv|hip)rtcCompile"
+    r"|glCompileShader|glLinkProgram|vkCreate\w+Pipelines|hsa_executable_(load|freeze)"
+    r"|clGetProgram(Build)?Info",  # PoCL compiles every kernel when it is asked for the binary
     Role.SETUP: r"clGet(Platform|Device)IDs|cl(Create|Release)(Context|CommandQueue)|(cu|hip)Init|cuCtxCreate"
     r"|(cuda|hip)DeviceReset|hsa_(init|shut_down)|vk(Create|Destroy)(Instance|Device)\b",
     Role.WAIT: r"[cg]lFinish|clWaitForEvents|(cu|hip)\w+Synchronize|hsa_signal_wait|glClientWaitSync|vk\w+WaitIdle"

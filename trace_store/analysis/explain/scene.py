@@ -1,6 +1,6 @@
 """The commands and calls of one range, as arrays whose times are clipped to it."""
 
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -66,15 +66,11 @@ def ancestor(data: TraceData, track: int, role: str) -> int:
 class Scene:
     """Commands lie lane after lane and are known by their index. Those without times are left out."""
 
-    def __init__(self, data: TraceData, start_ns: int, end_ns: int, processes: Container[int] | None = None) -> None:
+    def __init__(self, data: TraceData, start_ns: int, end_ns: int, tracks: Iterable[int] | None = None) -> None:
         self.data, self.start_ns, self.end_ns = data, start_ns, end_ns
         self.roles = roles_of(data)
         self.has_arguments = any(data.manifest.layouts)  # which other tools' files have only as text, if at all
-        chosen = [
-            number
-            for number, track in enumerate(data.tracks)
-            if data.lanes(number) and (processes is None or ancestor(data, number, "process") in processes)
-        ]
+        chosen = [number for number in tracks or range(len(data.tracks)) if data.lanes(number)]
         # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
         queues = [number for number in chosen if data.tracks[number].kind == "queue"]
         self._read_commands([number for number in queues if data.tracks[number].role != "engine"] or queues)
@@ -233,17 +229,30 @@ class Scene:
         data, info = self.data, self.data.manifest.info
         found = [(start, end, Cause.UNRECORDED, "Recording was paused") for start, end in data.manifest.unrecorded]
         lanes = [lane for track in self.threads for lane in data.lanes(track)]
-        if lanes and "Command" in info and DELAY not in info:
+        if lanes and self.has_arguments and DELAY not in info:
             first = int(data.start[data.lane_first[lanes]].min())
             found.append((data.start_ns, min(first, data.start_ns + _START_NS), Cause.SETUP, "Before the first call"))
         if lanes and "Exit status" in info:
-            last = int(data.end(data.lane_first[np.add(lanes, 1)] - 1).max())
+            last = max(self._process_ends.values())
             found.append((max(last, data.end_ns - _START_NS), data.end_ns, Cause.SETUP, "After the last call"))
         kept, reach = [], self.start_ns
         for start, end, cause, label in sorted(found):
             if (start := max(start, reach)) < (end := min(end, self.end_ns)):
                 kept.append((start, reach := end, cause, label))
         return kept
+
+    def exited(self, process: int) -> int | None:
+        """The end of its last slice, if another process went on after that."""
+        ends = self._process_ends
+        return ends[process] if ends[process] < max(ends.values()) else None
+
+    @cached_property
+    def _process_ends(self) -> dict[int, int]:
+        ends: dict[int, int] = {}
+        for thread in self.threads.values():
+            last = self.data.lane_first[np.add(self.data.lanes(thread.track), 1)] - 1
+            ends[thread.process] = max(int(self.data.end(last).max()), ends.get(thread.process, NO_TIME))
+        return ends
 
     def asleep(self, track: int) -> Spans | None:
         """When the thread was blocked outside a traced wait, if its states were recorded."""

@@ -107,25 +107,24 @@ class Trail:
 
     def host_tally(self, start_ns: int, end_ns: int) -> Tally:
         """The part of the path that runs through threads. Each slice counts without those inside it."""
-        data, found = self.scene.data, Tally()
+        data, found, rest = self.scene.data, Tally(), 0
+        totals = np.zeros(len(data.names) * _CAUSES, np.int64)
         for track, whole in self.stretches.items():
             if not len(stretches := whole.clipped(start_ns, end_ns)):
                 continue
-            totals = np.zeros(len(data.names) * _CAUSES, np.int64)
             for rows, start, end, cause in self._slices(track, stretches):
                 time, parent = stretches.within(start, end), data.parent[rows].astype(np.int64)
                 np.add.at(totals, data.name[rows].astype(np.int64) * _CAUSES + cause, time)
                 if parent.any():
                     np.subtract.at(totals, parent * _CAUSES + self.scene.cause_of_name[parent], time * (parent > 0))
-            own, rest = self._named(totals), stretches.total
-            for start_of, end_of, outside, label in self.scene.outside:
-                found[outside, label] += (time_of := stretches.clipped(start_of, end_of).total)
-                rest -= time_of
-            if own.total() > rest:  # slices that overlap without nesting, or that reach across a pause
-                own = Tally({key: time * rest // own.total() for key, time in own.items()})
-            found += own
-            found[Cause.HOST, OWN_CODE] += rest - own.total()
-        return +found
+            rest += stretches.total
+            for first, last, outside, label in self.scene.outside:
+                found[outside, label] += stretches.clipped(first, last).total
+        own, rest = self._named(totals), rest - found.total()
+        if (total := own.total()) > rest:  # slices that overlap without nesting, or that reach across a pause
+            own = Tally({key: time * rest // total for key, time in own.items()})
+        found[Cause.HOST, OWN_CODE] = rest - own.total()
+        return found + own
 
     def time_in(self, rows: Ints) -> Ints:
         """How long the path runs through each of these calls."""

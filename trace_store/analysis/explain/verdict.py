@@ -46,13 +46,12 @@ def headline(scene: Scene, bound: Bound, split: list[Share]) -> str:
         return "Nothing of the program's own work lies in this range."
     if not scene.count and bound != "kernels":
         return f"No device work was timed, so all that can be seen of these {format_duration(wall)} is on the host."
-    whole = format_duration(wall)
-    if work < 0.95 * wall:
-        left_out = " and ".join(share.label.lower() for share in split if share.cause in ("setup", "unrecorded"))
-        whole = f"{format_duration(work)}, not counting {left_out.replace('not recorded', 'pauses')}"
-    return (
-        f"Bound by {main.label.lower()}: {format_duration(main.time_ns)}, or {percent(main.time_ns, work)} of {whole}."
-    )
+    whole, left_out = wall, ""
+    if work < 0.9 * wall:
+        others = {"setup": "start and exit", "unrecorded": "pauses"}
+        whole, left_out = work, ", not counting " + " or ".join(others[s.cause] for s in split if s.cause in others)
+    share = f"{percent(main.time_ns, whole)} of {format_duration(whole)}{left_out}"
+    return f"Bound by {main.label.lower()}: {format_duration(main.time_ns)}, or {share}."
 
 
 def instrumented(scene: Scene) -> Array:

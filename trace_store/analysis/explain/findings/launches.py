@@ -18,7 +18,7 @@ from trace_store.units import format_duration
 _FEWEST_BLOCKED, _MOST_COMMANDS_A_TURN = 16, 6
 _BACK_TO_BACK_NS = 2_000  # between two commands that are both ready
 _TINY_NS, _FEWEST_TINY = 50_000, 100
-_HOST_SHARE = 1 / 3
+_HOST_SHARE = 0.25
 
 
 def blocking(study: Study) -> Iterator[Finding]:

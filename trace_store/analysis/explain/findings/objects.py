@@ -8,6 +8,7 @@ import numpy as np
 
 from trace_store.analysis.explain.findings.base import Study, figure
 from trace_store.analysis.explain.model import Cause, Example, Finding
+from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import ancestor
 from trace_store.analysis.explain.spans import order_of, search
 from trace_store.analysis.explain.trail import OWN_CODE
@@ -251,10 +252,10 @@ def startup(study: Study) -> Iterator[Finding]:
     if builds + preparing < max(_SLOW_START_NS, study.work_ns - preparing + study.blamed_builds_ns):
         return
     main = next(iter(host), OWN_CODE)
-    rows = scene.calls("clBuildProgram", "clCompileProgram", "clLinkProgram")
+    rows = scene.calls(*study.names_of(Role.BUILD))
     example = Example(start_ns=scene.start_ns, end_ns=study.first_start_ns)
     if builds > preparing and len(rows):
-        example = scene.example(int(rows[study.data.duration(rows).argmax()]), example.start_ns, example.end_ns)
+        example = scene.example(int(rows[study.data.duration(rows).argmax()]))
     yield Finding(
         code="startup",
         title="Getting started takes longer than the work",
@@ -266,7 +267,6 @@ def startup(study: Study) -> Iterator[Finding]:
         if builds > preparing
         else "Start the device on the first piece of input while the host prepares the rest.",
         saving_ns=max(builds, preparing),
-        count=len(rows),
         figures=[figure("Program and driver", driver), figure("Host code", preparing), figure("Builds", builds)],
         example=example,
     )

@@ -1,0 +1,31 @@
+"""Puts the parts of an explanation together."""
+
+from trace_store.analysis.explain.findings import findings_of
+from trace_store.analysis.explain.findings.base import Study
+from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.idle import idle_gaps
+from trace_store.analysis.explain.model import Analysis, Explanation
+from trace_store.analysis.explain.ranks import imbalance, ranks_of
+from trace_store.analysis.explain.scene import Scene
+from trace_store.analysis.explain.trail import Trail
+from trace_store.analysis.explain.verdict import caveats_of, headline, split_of
+
+
+def analyse(scene: Scene, delimiter: str | None, with_path: bool) -> Analysis:
+    trail = Trail(Graph(scene))
+    bound, split = split_of(trail.tally)
+    devices, gaps = idle_gaps(trail, with_path)
+    study, ranks = Study(trail, delimiter), ranks_of(scene.data, scene.start_ns, scene.end_ns)
+    findings = [*findings_of(study), *imbalance(study, ranks)]
+    explanation = Explanation(
+        bound_by=bound,
+        headline=headline(scene, bound, split),
+        start_ns=scene.start_ns,
+        end_ns=scene.end_ns,
+        split=split,
+        findings=sorted(findings, key=lambda finding: -finding.saving_ns),
+        devices=devices,
+        ranks=ranks,
+        caveats=caveats_of(scene, split) + study.caveats,
+    )
+    return Analysis(explanation, trail.segments() if with_path else gaps, gaps)

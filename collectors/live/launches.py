@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from itertools import pairwise
 
+from collectors import clock
 from collectors.kernels.runs import ToolRun
 from collectors.profile import Kernels, Profile
 from collectors.recorder import Recorder
@@ -20,10 +21,11 @@ class NextFrame:
         kernels = Kernels(tool="capture", launches="1-" if has_frames else "")
         self.run: ToolRun = recorder.start_tool(Profile(kernels=kernels))
         self.reason, self.asked_ns, self._has_frames = reason, now_ns, has_frames
+        self._armed_ns = clock.now_ns()  # a frame that began earlier may lack its first launches
         self._ends: list[int] = []
 
     def on_frames(self, ends: Ints) -> None:
-        self._ends = sorted([*self._ends, *(ends[ends > self.asked_ns] - _SKEW_NS).tolist()])
+        self._ends = sorted([*self._ends, *(ends[ends > self._armed_ns] - _SKEW_NS).tolist()])
 
     def span(self, now_ns: int, is_last_chance: bool) -> tuple[int, int] | None:
         """None while it is too soon to say. It is empty if there was no launch."""

@@ -1,7 +1,6 @@
 """What a capture holds, and that real programs' launches replay."""
 
-import ctypes.util
-import sys
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +13,6 @@ from tests.support import run_gpulane
 
 KERNELS = ["scramble", "twice", "overlap", "shift", "gather", "scale", "included", "opaque"]
 H100 = Path(__file__).parents[1] / "fixtures" / "h100_capture.gpulane"
-GEMM = """
-import ctypes as c, numpy as np, pyopencl as cl
-queue = cl.CommandQueue(context := cl.create_some_context(False))
-a, b, out = (cl.Buffer(context, 32, hostbuf=np.random.default_rng(n).random(1600, np.float32) - 0.5) for n in range(3))
-size, matrix = c.c_size_t(40), lambda m: (c.c_void_p(m.int_ptr), c.c_size_t(0), size)
-assert not c.CDLL("libclblast.so.1").CLBlastSgemm(101, 111, 111, size, size, size, c.c_float(1), *matrix(a), *matrix(b),
-    c.c_float(0.5), *matrix(out), c.byref(c.c_void_p(queue.int_ptr)), None)
-queue.finish()
-"""
 
 
 def verdicts(results):
@@ -91,8 +81,10 @@ def test_ffmpegs_filters(tmp_path):
 
 
 def test_clblasts_gemm(tmp_path):
-    if not ctypes.util.find_library("clblast"):
+    if not Path("/usr/include/clblast_c.h").exists():
         pytest.skip("CLBlast is not installed; `make test` installs it")
-    capture(path := tmp_path / "gemm.gpulane", sys.executable, "-c", GEMM)
+    source, program = Path(__file__).with_name("gemm.c"), tmp_path / "gemm"
+    subprocess.run(["cc", source, "-o", program, "-lclblast", "-lOpenCL"], check=True)
+    capture(path := tmp_path / "gemm.gpulane", program, 40)
     ((kernel, verdict),) = verdicts(replay(path, "--repeats", 0))
     assert kernel.startswith("Xgemm") and verdict == "identical"

@@ -1,7 +1,6 @@
 """Checking, edited sources, tools, and what goes wrong."""
 
 import shutil
-import zipfile
 from pathlib import Path
 
 import msgspec
@@ -98,8 +97,8 @@ def test_a_changed_byte_of_contents_is_found_before_it_is_used(captured):
     shutil.copy(captured, path := Path("damaged.gpulane"))
     pattern = gpulane.open_capture(captured).memory(1, 0).tobytes()
     path.write_bytes(path.read_bytes().replace(pattern, pattern[::-1]))
-    assert zipfile.is_zipfile(path)
-    assert "the capture is damaged" in replay(path, "--launches", 1, status=1)[0]["problem"]
+    finished = run_gpulane("replay", path, "--launches", 1)
+    assert finished.returncode == 1 and "is damaged" in finished.stderr
 
 
 @pytest.mark.parametrize(
@@ -109,6 +108,7 @@ def test_a_changed_byte_of_contents_is_found_before_it_is_used(captured):
         lambda capture: capture["launches"][0].update(dimensions=4),
         lambda capture: capture["launches"][0]["arguments"][0].update(size=1 << 40),
         lambda capture: capture["programs"][0]["code"].update(start=1 << 40),
+        lambda capture: capture["programs"][0]["code"].update(start=1),
         lambda capture: capture["programs"][0].update(included={"/a/../../b.h": capture["programs"][0]["code"]}),
         lambda capture: capture["programs"][0].update(headers={"../../b.h": capture["programs"][0]["code"]}),
     ],

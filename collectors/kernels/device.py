@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -15,6 +14,8 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self, TypeVar
 
 from collectors.drivers import registered
 from collectors.kernels.base import CannotInspect, DeviceName, Kernel
+from collectors.sources.base import pci_address
+from trace_store.scratch import Scratch
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -28,9 +29,9 @@ def name_of(device: "cl.Device") -> DeviceName:
     import pyopencl as cl
 
     address = ""
-    if "cl_khr_pci_bus_info" in device.extensions:
-        bus = device.pci_bus_info_khr
-        address = f"{bus.pci_domain:04x}:{bus.pci_bus:02x}:{bus.pci_device:02x}.{bus.pci_function:x}"
+    if "cl_nv_device_attribute_query" in device.extensions:  # pyopencl cannot ask other drivers
+        with suppress(cl.Error, AttributeError):
+            address = pci_address(device.pci_domain_id_nv, device.pci_bus_id_nv, *divmod(device.pci_slot_id_nv, 8))
     return DeviceName(
         platform=device.platform.name.strip(),
         name=device.name.strip(),
@@ -67,7 +68,7 @@ class DeviceProcess:
     def __init__(self, kernel: Kernel, time_limit_s: float = TIME_LIMIT_S) -> None:
         self._kernel = kernel
         self._time_limit_s = time_limit_s
-        self._running: tuple[subprocess.Popen[bytes], Connection, tempfile.TemporaryDirectory[str]] | None = None
+        self._running: tuple[subprocess.Popen[bytes], Connection, Scratch] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -105,8 +106,8 @@ class DeviceProcess:
                 process.wait(5)
             folder.cleanup()
 
-    def _start(self) -> tuple["subprocess.Popen[bytes]", Connection, "tempfile.TemporaryDirectory[str]"]:
-        folder = tempfile.TemporaryDirectory(prefix="gpulane-", ignore_cleanup_errors=True)
+    def _start(self) -> tuple["subprocess.Popen[bytes]", Connection, Scratch]:
+        folder = Scratch()
         environment = {
             name: value
             for name, value in (self._kernel.environment or os.environ).items()
@@ -116,12 +117,12 @@ class DeviceProcess:
             "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
             "PYOPENCL_NO_CACHE": "1",
             "OPENBLAS_NUM_THREADS": "1",
-            "TMPDIR": folder.name,
+            "TMPDIR": str(folder.path),
         }
         ours, theirs = socket.socketpair()
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), folder.name],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), folder.path],
                 env=environment,
                 cwd=self._kernel.folder if os.access(self._kernel.folder, os.X_OK) else None,
                 pass_fds=[theirs.fileno()],

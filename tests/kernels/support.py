@@ -46,7 +46,11 @@ def run_tool(
     """
     with tempfile.TemporaryDirectory() as own:
         environment = dict(os.environ)
-        if driver not in (DRIVER, "intel", "nvidia"):
+        if driver == "intel" != DRIVER:
+            environment["OCL_ICD_VENDORS"] = os.environ.get("GPULANE_INTEL_CPU") or pytest.skip(
+                "GPULANE_INTEL_CPU does not name libintelocl.so"
+            )
+        elif driver != DRIVER:
             environment |= drivers(Path(own), driver)
         profile = Profile(kernels=Kernels(**chosen))
         kernel = Kernel(

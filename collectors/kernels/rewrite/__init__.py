@@ -13,6 +13,7 @@ The device's own compiler builds the routine. It may start with either or both o
     void gpulane_entry(gpulane_context *c)
     void gpulane_exit(gpulane_context *c)                       // every way out of the kernel
     void gpulane_block(gpulane_context *c, uint block)
+    void gpulane_probe(gpulane_context *c, uint probe)          // at the fewest places; see Instrumented.flow
     void gpulane_line(gpulane_context *c, uint line)            // before the line's first statement
     void gpulane_access(gpulane_context *c, uint site, ulong address, uint bytes, uint access, uint space)
     void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint access)
@@ -28,15 +29,27 @@ The device's own compiler builds the routine. It may start with either or both o
   `stride` elements apart.
 - Objects are the kernel's pointer parameters (with 0 bytes) and the program's __constant and __global variables, all
   just after entry, and then each __local, __constant or private array or __local variable after its declaration.
-- GPULANE_BLOCKS, _LINES, _SITES, _BARRIERS and _OBJECTS are the lengths of the tables, which may be 0.
+- GPULANE_BLOCKS, _PROBES, _LINES, _SITES, _BARRIERS and _OBJECTS are the lengths of the tables, which may be 0.
   `gpulane_local_id()`, `gpulane_local_size()` and `gpulane_group_id()` are linear over the dimensions.
 """
 
 from collectors.kernels.base import CannotInspect, Kernel
+from collectors.kernels.device import DeviceProcess
+from collectors.kernels.rewrite import cache
 from collectors.kernels.rewrite.tables import ACCESSES, SPACES, BasicBlock, Instrumented, Object, Routine, Site
 
 __all__ = ["ACCESSES", "SPACES", "BasicBlock", "Instrumented", "Object", "Routine", "Site", "instrument"]
 
 
 def instrument(kernel: Kernel, routine: Routine) -> Instrumented:
-    raise CannotInspect("the rewriter is not there yet")
+    """The result has been built once on the kernel's device."""
+    if not kernel.source:
+        raise CannotInspect("the program gave only a binary or SPIR-V, and no source")
+    if kept := cache.load(kernel, routine):
+        return kept
+    try:
+        from collectors.kernels.rewrite.rewriter import rewrite
+    except ModuleNotFoundError as error:
+        raise CannotInspect(f"{error.name} is missing: pip install 'gpulane[kernels]'") from None
+    with DeviceProcess(kernel) as device:
+        return rewrite(kernel, routine, device)

@@ -47,6 +47,38 @@ class Object(msgspec.Struct, kw_only=True):
     bytes: int = 0  # 0 for a parameter: the launch's arguments have it
 
 
+WORK_ITEMS = -1
+Terms = dict[int, int]  # a count, as the sum of each probe's count (or that of WORK_ITEMS) times a factor
+
+
+class Work(msgspec.Struct, kw_only=True):
+    """What one run of a block does on one line."""
+
+    place: Place
+    operations: dict[str, int] = {}
+    cost: int = 0
+    flops: int = 0
+    bytes: dict[Space, int] = {}  # without async copies, whose length is known only at run time
+
+
+class Counted(msgspec.Struct):
+    terms: Terms
+    work: list[Work]
+
+
+class Branch(msgspec.Struct):
+    place: Place
+    outcomes: list[Terms]
+
+
+class Flow(msgspec.Struct, kw_only=True):
+    """How every count follows from those of gpulane_probe."""
+
+    probes: int
+    blocks: list[Counted]  # in the order of Instrumented.blocks
+    branches: list[Branch]
+
+
 class Instrumented(msgspec.Struct, kw_only=True):
     source: str
     options: str
@@ -56,6 +88,7 @@ class Instrumented(msgspec.Struct, kw_only=True):
     objects: list[Object]
     barriers: list[Place]
     lines: list[Place]  # those of Routine.lines on which this kernel starts a statement
+    flow: Flow | None = None  # for a routine that defines gpulane_probe
 
     @property
     def rewritten(self) -> Rewritten:

@@ -1,0 +1,52 @@
+"""What the device's compiler is asked. These run in the device's own process."""
+
+import re
+from typing import TYPE_CHECKING
+
+from collectors.kernels.base import CannotInspect
+
+if TYPE_CHECKING:
+    import pyopencl as cl
+
+_MOST_MESSAGES = 5
+
+
+def build(context: "cl.Context", source: str, options: str) -> "cl._cl._Program":
+    """Exactly as given: pyopencl's Program adds options and a cache of its own."""
+    import pyopencl as cl
+
+    program = cl._cl._Program(context, source)
+    try:
+        program._build(options=options.encode("utf-8", "surrogateescape"), devices=context.devices)
+    except cl.Error as error:
+        log = str(program.get_build_info(context.devices[0], cl.program_build_info.LOG))
+        errors = [line.strip() for line in log.splitlines() if re.search(r"error|undefined|cannot find", line, re.I)]
+        raise CannotInspect("\n".join(errors[:_MOST_MESSAGES]) or log.strip() or str(error)) from None
+    return program
+
+
+def answer(device: "cl.Device", options: str, conditions: list[str]) -> dict[str, bool]:
+    """Evaluates preprocessor conditions. A later one may be nonsense from a branch that the device never takes."""
+    import pyopencl as cl
+
+    kernel = "__kernel void {}(__global int *p) {{ *p = 0; }}\n".format
+    source = "".join(f"#if {text}\n{kernel(f'yes{number}')}#endif\n" for number, text in enumerate(conditions))
+    try:
+        program = build(cl.Context([device]), source + kernel("always"), options)
+    except CannotInspect as error:
+        if len(conditions) == 1:
+            raise CannotInspect(f"the device could not evaluate `#if {conditions[0]}`: {error}") from None
+        return answer(device, options, conditions[: len(conditions) // 2])
+    names = {kernel.function_name for kernel in program.all_kernels()}
+    return {text: f"yes{number}" in names for number, text in enumerate(conditions)}
+
+
+def try_building(device: "cl.Device", source: str, options: str, name: str) -> None:
+    import pyopencl as cl
+
+    try:
+        program = build(cl.Context([device]), source, options)
+    except CannotInspect as error:
+        raise CannotInspect(f"the rewritten kernel does not build: {error}") from None
+    if name not in {kernel.function_name for kernel in program.all_kernels()}:
+        raise CannotInspect("the rewritten program lacks the kernel")

@@ -1,0 +1,157 @@
+"""Calls the hooks for accesses, images, copies and objects. Each operand is still evaluated once."""
+
+import re
+
+from collectors.kernels.base import CannotInspect
+from collectors.kernels.rewrite.accesses import Touch, Use, variable_behind
+from collectors.kernels.rewrite.edits import Edits, Layer, Span
+from collectors.kernels.rewrite.graph import Function
+from collectors.kernels.rewrite.routine import ParsedRoutine
+from collectors.kernels.rewrite.syntax import Kind, Node, Program
+from collectors.kernels.rewrite.tables import Object, Site
+
+_MOST_TEXT = 120
+
+
+class MemoryHooks:
+    def __init__(self, program: Program, functions: list[Function], routine: ParsedRoutine, edits: Edits) -> None:
+        self.sites: list[Site] = []
+        self.objects: list[Object] = []
+        self.at_entry = ""
+        self._program, self._edits = program, edits
+        self._hooks, self._spaces = routine.hooks, routine.routine.spaces
+        self._object_numbers: dict[int, int] = {}
+        self._find_objects(functions)
+        for function in functions:
+            for use in function.uses:
+                if use.shape in ("image", "copy") or (
+                    use.touches and use.touches[0].space in (*self._spaces, "generic")
+                ):
+                    self._hook(function, use)
+
+    def _find_objects(self, functions: list[Function]) -> None:
+        kernel = functions[0]
+        for index, node in enumerate(child for child in kernel.node.children if child.kind == Kind.PARAMETER):
+            if node.type.form in ("pointer", "image"):
+                self.at_entry += self._object(node, index)
+                if node.declared_at in kernel.reassigned:
+                    self._object_numbers.pop(node.declared_at, None)
+        words = {word for function in functions for word in re.findall(r"\w+", function.body.text)}
+        parameters = {child.name for child in kernel.node.children if child.kind == Kind.PARAMETER}
+        for node in self._program.declarations:
+            visible = node.start < kernel.node.start and node.name in words - parameters
+            if node.kind == Kind.VARIABLE and visible and node.type.bytes and node.type.form in ("array", ""):
+                self.at_entry += self._object(node)
+        for function in functions:
+            for node, statement in function.variables:
+                if node.type.form == "array" or node.type.space == "local":
+                    self._edits.wrap(statement, "", self._object(node), Layer.STATEMENT)
+
+    def _object(self, node: Node, argument: int = -1) -> str:
+        """Returns the call of the hook."""
+        is_parameter = argument >= 0
+        space = node.type.target.space if is_parameter and node.type.target else node.type.space
+        space = "image" if node.type.form == "image" else space
+        if space not in (*self._spaces, "image") or not node.name:
+            return ""
+        self._object_numbers[node.declared_at] = number = len(self.objects)
+        place = self._program.source.place(node.cursor.location.offset - self._program.base)
+        size = 0 if is_parameter else node.type.bytes
+        self.objects.append(Object(name=node.name, place=place, space=space, argument=argument, bytes=size))
+        if "object" not in self._hooks or space == "image":
+            return ""
+        address, length = (node.name, "0") if is_parameter else (f"&{node.name}", f"sizeof({node.name})")
+        return f" gpulane_object(gpulane_c, {number}, GPULANE_ADDRESS({address}), {length}, GPULANE_{space.upper()});\n"
+
+    def _hook(self, function: Function, use: Use) -> None:
+        numbered = list(enumerate(use.touches, len(self.sites)))
+        self.sites += [self._site(function, use, touch) for touch in use.touches]
+        if (use.shape if use.shape in ("image", "copy") else "access") not in self._hooks:
+            return
+        if use.packed:
+            where = self._program.source.where(use.node.start)
+            raise CannotInspect(f"{where}: an array in a packed struct cannot be watched")
+        span, name = (use.root.start, use.root.end), f"gpulane_{len(self.sites)}_"
+        if use.shape in ("lvalue", "pointer"):
+            calls = "".join(self._access(number, touch, name, str(touch.offset)) for number, touch in numbered)
+            fetch, take = ("*", "&") if use.shape == "lvalue" else ("", "")
+            before = f"({fetch}({{ GPULANE_LET({name}, ({take}("
+            self._edits.replace(span, before, span, f"){'' if take else ' + 0'})); {calls}{name}; }}))")
+            return
+        # Arguments become variables, except those that cannot be stored or must stay literal.
+        callee, *arguments = use.node.operands
+        parts: list[str | Span] = ["({ "]
+        values = []
+        for index, argument in enumerate(arguments):
+            if argument.type.form in ("image", "sampler") or argument.is_constant:
+                values.append(argument.text)
+            else:
+                values.append(f"{name}{index}")
+                decay = " + 0" if argument.type.form == "pointer" else ""
+                parts += [f"GPULANE_LET({values[-1]}, ((", (argument.start, argument.end), f"){decay})); "]
+        for number, touch in numbered:
+            if use.shape == "image":
+                texel = self._texel(arguments, values)
+                parts.append(f"gpulane_image(gpulane_c, {number}, {texel}, {touch.bytes}, {_constant(touch.access)}); ")
+            elif use.shape == "copy":
+                stride = values[3] if "strided" in callee.text and touch.space == "global" else "1"
+                parts.append(
+                    f"gpulane_copy(gpulane_c, {number}, GPULANE_ADDRESS({values[touch.pointer]}), {touch.bytes}, "
+                    f"{values[2]}, {stride}, {_constant(touch.access)}, {_constant(touch.space)}); "
+                )
+            else:
+                offset = f"(ulong)({values[touch.pointer - 1]}) * {use.scale}" if use.scale else "0"
+                parts.append(self._access(number, touch, values[touch.pointer], offset))
+        self._edits.replace(span, *parts, f"{callee.text}({', '.join(values)}); }})")
+
+    def _site(self, function: Function, use: Use, touch: Touch) -> Site:
+        is_call = use.shape not in ("lvalue", "pointer")
+        variable = variable_behind(use.node.operands[1 + touch.pointer] if is_call else use.root)
+        return Site(
+            function=function.node.name,
+            place=self._program.source.place(use.node.start),
+            text=_compact(use.node.text)[:_MOST_TEXT],
+            access=touch.access,
+            space=touch.space,
+            bytes=touch.bytes,
+            form=use.shape if use.shape in ("image", "copy") else "plain",
+            object=self._object_numbers.get(variable.declared_at, -1) if variable else -1,
+        )
+
+    def _access(self, number: int, touch: Touch, pointer: str, offset: str) -> str:
+        guard, address, space = "", f"GPULANE_ADDRESS({pointer})", _constant(touch.space)
+        if touch.space == "generic":
+            plain = f"(void *){pointer}"
+            address, space = f"GPULANE_NAMED_ADDRESS({plain})", f"GPULANE_SPACE({plain})"
+            if "generic" not in self._spaces:
+                guard = f"if ({' || '.join(f'{space} == {_constant(wanted)}' for wanted in self._spaces) or 0}) "
+        arguments = f"{number}, {address} + {offset}, {touch.bytes}, {_constant(touch.access)}, {space}"
+        return f"{guard}gpulane_access(gpulane_c, {arguments}); "
+
+    def _texel(self, arguments: list[Node], values: list[str]) -> str:
+        sampled = arguments[1].type.form == "sampler"
+        coordinate, value = arguments[1 + sampled].type, f"({values[1 + sampled]})"
+        lanes = [value] if coordinate.lanes == 1 else [f"{value}.{lane}" for lane in "xyz"[: coordinate.lanes]]
+        if sampled and coordinate.floating and self._is_normalized(arguments[1].bare):
+            kind = arguments[0].cursor.type.get_canonical().spelling
+            sides = ("width", "height", "depth")[: int(re.findall(r"image(\d)d", kind)[0])]
+            lanes[: len(sides)] = [
+                f"{at} * get_image_{side}({values[0]})" for at, side in zip(lanes, sides, strict=False)
+            ]
+        whole = [f"convert_int_sat_rtn({lane})" if coordinate.floating else lane for lane in lanes]
+        return f"(int4)({', '.join([*whole, '0', '0', '0'][:4])})"
+
+    def _is_normalized(self, sampler: Node) -> bool:
+        text = sampler.text
+        if sampler.kind == Kind.NAME and sampler.cursor.referenced.kind.value == Kind.VARIABLE:
+            text = self._program.text[sampler.declared_at : self._program.text.index(";", sampler.declared_at)]
+        return "CLK_NORMALIZED_COORDS_TRUE" in text
+
+
+def _constant(name: str) -> str:
+    return f"GPULANE_{name.upper()}"
+
+
+def _compact(text: str) -> str:
+    """The preprocessor puts a space after every token."""
+    return re.sub(r" (?=[\]\[().,]|->|\+\+|--)|(?<=[\[(.]) |(?<=->) |(?<=^[*&]) ", "", " ".join(text.split()))

@@ -1,0 +1,69 @@
+"""Exact counts of each block and line, from the fewest probes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from collectors.kernels.base import CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.kernels.rewrite import Instrumented, Routine, instrument
+from collectors.kernels.rewrite.tables import WORK_ITEMS
+from collectors.kernels.tools.hotspots_divergence import Divergence
+from collectors.kernels.tools.hotspots_report import report_of
+from trace_store.kernel_reports import KernelReport
+
+_LINE = 16  # as in hotspots.cl
+_SAMPLED_GROUPS = 16
+_MOST_LANES = 1024
+_ROUTINE = Path(__file__).with_suffix(".cl")
+
+
+class Hotspots(Tool):
+    summary = "Count each block and source line exactly, and rank the lines by cost"
+
+    def inspect(self, kernel: Kernel) -> Inspection:
+        rows = 64 if kernel.device.is_cpu else 256
+        if "NVIDIA" in kernel.device.platform:
+            with suppress(CannotInspect):  # cards before Ampere cannot add across a warp
+                return _Counting(kernel, _instrumented(kernel, rows, "#define BY_WARP\n"), rows)
+        return _Counting(kernel, _instrumented(kernel, rows, ""), rows)
+
+
+def _instrumented(kernel: Kernel, rows: int, way: str) -> Instrumented:
+    text = f"#define ROWS {rows}\n#define SAMPLED_GROUPS {_SAMPLED_GROUPS}\n{way}#line 1\n{_ROUTINE.read_text()}"
+    return instrument(kernel, Routine(text, _ROUTINE.name, spaces=("generic",)))
+
+
+class _Counting(Inspection):
+    def __init__(self, kernel: Kernel, found: Instrumented, rows: int) -> None:
+        assert found.flow
+        self.rewritten = found.rewritten
+        self._identity, self._found, self._flow, self._rows = kernel.identity, found, found.flow, rows
+        self._totals = [0] * (found.flow.probes + 2 * len(found.sites))
+        self._row = (len(self._totals) + _LINE) // _LINE * _LINE
+        self._sample_start = 8 * (_LINE + rows * self._row)
+        self._divergence = Divergence(found.flow, kernel.identity.simd)
+        self._work_items = self._planned = 0
+
+    def plan(self, launch: Launch) -> Plan:
+        self._planned += 1
+        lanes = 0
+        if self._planned.bit_count() == 1 and self._flow.probes and self._identity.simd > 1:
+            lanes = min(int(np.prod(launch.local_size or launch.global_size)), _MOST_LANES)
+        sample_bytes = _SAMPLED_GROUPS * lanes * (self._flow.probes + 1) * 4
+        return Plan(scratch_bytes=self._sample_start + sample_bytes, head=np.uint32(lanes).tobytes())
+
+    def collect(self, launch: Launch, outcome: Outcome) -> None:
+        rows = np.frombuffer(outcome.scratch, np.uint64, self._rows * self._row, 8 * _LINE).reshape(self._rows, -1)
+        self._totals = [total + more for total, more in zip(self._totals, rows.sum(0).tolist(), strict=False)]
+        x, y, z = launch.global_size
+        self._work_items += x * y * z
+        if lanes := int(np.frombuffer(outcome.scratch, np.uint32, 1)[0]):
+            shape = _SAMPLED_GROUPS, lanes, self._flow.probes + 1
+            sample = np.frombuffer(outcome.scratch, np.uint32, int(np.prod(shape)), self._sample_start)
+            self._divergence.add(sample.reshape(shape))
+
+    def report(self) -> KernelReport:
+        probes = self._flow.probes
+        counts = dict(enumerate(self._totals[:probes])) | {WORK_ITEMS: self._work_items}
+        return report_of(self._identity, self._found, self._flow, counts, self._totals[probes:], self._divergence)

@@ -71,7 +71,8 @@ class _Player:
         self._job = msgspec.json.decode((folder / jobs.JOB).read_bytes(), type=Job)
         self._data = TraceData.open(Path(os.fsdecode(self._job.capture)))
         self._capture = capture_of(self._data)
-        self._queues: dict[cl.Device, cl.CommandQueue] = {}
+        # Intel's CPU runtime needs the context held beside its queue.
+        self._queues: dict[cl.Device, tuple[cl.Context, cl.CommandQueue]] = {}
         self._programs: dict[tuple[int, bool, cl.Device], BuiltProgram | GpulaneError] = {}
 
     def play(self) -> None:
@@ -96,9 +97,9 @@ class _Player:
     def _run(self, step: Step, launch: CapturedLaunch, device: cl.Device, result: Result) -> None:
         self._begin("building", max(_BUILD_LIMIT_S, self._job.time_limit_s))
         if device not in self._queues:
-            timed = cl.command_queue_properties.PROFILING_ENABLE
-            self._queues[device] = cl.CommandQueue(cl.Context([device]), device, timed)
-        queue = self._queues[device]
+            context, timed = cl.Context([device]), cl.command_queue_properties.PROFILING_ENABLE
+            self._queues[device] = context, cl.CommandQueue(context, device, timed)
+        _, queue = self._queues[device]
         program = self._program(step, launch, queue)
         kernel, arguments = program.kernel(launch), Arguments(self._data, launch, queue)
         for index, value in enumerate(arguments.values):

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import formats, synthetic
 from trace_store.data import TraceData
-from trace_store.model import COMMAND, SLICE, Category, Track, rows
+from trace_store.model import COMMAND, SLICE, Category, Field, Track, rows
 from trace_store.writer import TraceWriter
 
 _BLOCK = 1 << 19
@@ -35,6 +35,9 @@ def generate(path: Path, commands: int, wait_every: int) -> None:
         calls = ("clSetKernelArg", "clEnqueueNDRangeKernel", "clFinish")
         set_argument, enqueue, finish = (writer.name(call, Category.CALL) for call in calls)
         kernels = np.array([writer.name(f"kernel_{number}", Category.KERNEL) for number in range(50)])
+        fields = [Field("queue", "hex"), Field("global size", "size3"), Field("local size", "size3")]
+        sizes = np.array([[1, 256 << number, -1, -1, 256, -1, -1] for number in range(8)])
+        details = writer.details.add_packed(writer.details.layout(fields), sizes)
         for first in range(0, commands, _BLOCK):
             shape = (min(_BLOCK, commands - first) // wait_every, wait_every)
             running = random.integers(8_000, 40_000, shape)
@@ -45,10 +48,14 @@ def generate(path: Path, commands: int, wait_every: int) -> None:
             writer.add(rows(SLICE, track=thread, name=set_argument, start=call - 500, end=call - 400))
             writer.add(rows(SLICE, track=thread, name=enqueue, start=call, end=call + 4_000))
             last = np.s_[wait_every - 1 :: wait_every]
-            writer.add(rows(SLICE, track=thread, name=finish, start=call[last] + 4_200, end=end[last] + 4_000))
+            writer.add(
+                rows(
+                    SLICE, track=thread, name=finish, detail=details[0], start=call[last] + 4_200, end=end[last] + 4_000
+                )
+            )
             name, start = random.choice(kernels, len(call)), end - running.ravel()
             times = {"call": call, "queued": call, "submit": call, "start": start, "end": end}
-            writer.add(rows(COMMAND, track=queue, name=name, call_track=thread, **times))
+            writer.add(rows(COMMAND, track=queue, name=name, detail=details[name % 8], call_track=thread, **times))
         writer.save(path)
 
 

@@ -155,12 +155,19 @@ class Graph:
                     self._connect(some[behind], by_end[before[behind]])
 
         # Or the program held it back: behind a user event, or by not flushing its queue.
-        late = np.flatnonzero(scene.start - self.ready[: scene.count] > _HELD_BACK_NS)
+        late = self._late()
         setters = scene.calls("clSetUserEventStatus") if len(late) else NONE
         for track, own in grouped(late, scene.thread[late]):
             if enqueuer := scene.threads.get(track):
                 self._connect_releases(own, enqueuer.row[np.isin(enqueuer.role, [Role.RELEASE, Role.WAIT])])
         self._connect_releases(late, setters)
+
+    def _late(self) -> Ints:
+        """The commands that started well after their last edge."""
+        start, ready = self.scene.start, self.ready
+        found = [b.start + np.flatnonzero(start[b] - ready[b] > _HELD_BACK_NS) for b in blocks(self.scene.count)]
+        late: Ints = concatenated(found)
+        return late
 
     def _connect_releases(self, commands: Ints, rows: Ints) -> None:
         data, start = self.scene.data, self.scene.start[commands]
@@ -196,10 +203,11 @@ class Graph:
         """What the time from each command's last edge to its start counts as."""
         scene, data = self.scene, self.scene.data
         cause = np.where(scene.cause == Cause.TRANSFERS, np.uint8(Cause.TRANSFERS), np.uint8(Cause.LAUNCHES))
-        lag = scene.start - self.ready[: scene.count]
-        if (slow := lag > COMPILING_NS).any():
-            cause[scene.first_launches[slow[scene.first_launches]]] = Cause.BUILDS
+        late = self._late()
+        lag = scene.start[late] - self.ready[late]
+        if len(slow := late[lag > COMPILING_NS]):
+            cause[np.intersect1d(slow, scene.first_launches)] = Cause.BUILDS
         # With no call to go by, a command that was queued late was the host's doing.
-        unlinked = np.flatnonzero((scene.thread == NO_TRACK) & (lag > _HELD_BACK_NS))
-        cause[unlinked[2 * (data.queued[scene.row[unlinked]] - self.ready[unlinked]) > lag[unlinked]]] = Cause.HOST
+        queued_late = 2 * (data.queued[scene.row[late]] - self.ready[late]) > lag
+        cause[late[queued_late & (scene.thread[late] == NO_TRACK)]] = Cause.HOST
         return cause

@@ -2,18 +2,19 @@
 
 import numpy as np
 
+from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import SEGMENT, Cause, DeviceIdle, Example, IdleCause
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.spans import Spans, blocks, search
-from trace_store.analysis.explain.trail import GLUE_NS, Trail
+from trace_store.analysis.explain.trail import GLUE_NS
 from trace_store.arrays import expand_ranges, grouped, joined
 from trace_store.model import NO_TRACK, Array, Ints, rows
 
 
-def idle_gaps(trail: Trail, keep: bool) -> tuple[list[DeviceIdle], Array]:
+def idle_gaps(graph: Graph, keep: bool) -> tuple[list[DeviceIdle], Array]:
     """The sums for each device, and the gaps themselves if they are to be kept."""
-    scene = trail.scene
+    scene = graph.scene
     devices, tables = [], [np.empty(0, SEGMENT)]
     for device, (busy, first) in scene.busy.items():
         causes: dict[Cause, IdleCause] = {}
@@ -21,7 +22,7 @@ def idle_gaps(trail: Trail, keep: bool) -> tuple[list[DeviceIdle], Array]:
             start = busy.end[max(block.start - 1, 0) : block.stop - 1]
             start = start if block.start else np.append(scene.start_ns, start)
             end, following = np.append(busy.start[block], scene.end_ns)[: len(start)], first[block]
-            cause = _causes(trail, start, end, following, int(first[-1]))
+            cause = _causes(graph, start, end, following, int(first[-1]))
             _add_up(causes, device, start, end, cause)
             if keep:
                 row = np.append(scene.row[following], -1)[: len(start)]
@@ -33,7 +34,7 @@ def idle_gaps(trail: Trail, keep: bool) -> tuple[list[DeviceIdle], Array]:
 
 
 def _add_up(causes: dict[Cause, IdleCause], device: int, start: Ints, end: Ints, cause: Array) -> None:
-    for known in map(Cause, np.flatnonzero(np.bincount(cause))):
+    for known in map(Cause, np.flatnonzero(np.bincount(cause)).tolist()):
         lengths = (end - start) * (cause == known)
         if lengths[longest := lengths.argmax()]:
             example = Example(start_ns=int(start[longest]), end_ns=int(end[longest]), track=device)
@@ -44,9 +45,9 @@ def _add_up(causes: dict[Cause, IdleCause], device: int, start: Ints, end: Ints,
             found.longest = max(found.longest, example, key=lambda gap: gap.end_ns - gap.start_ns)
 
 
-def _causes(trail: Trail, start: Ints, end: Ints, following: Ints, last: int) -> Array:
+def _causes(graph: Graph, start: Ints, end: Ints, following: Ints, last: int) -> Array:
     """The last gap of all runs to the range's end, and has no command `following`."""
-    scene, graph = trail.scene, trail.graph
+    scene = graph.scene
     cause, ready, gaps = graph.lag_cause[following], graph.ready[following], slice(len(following))
     # Where the next command was not ready for most of the gap, the cause is whatever it waited for.
     held = np.flatnonzero(ready - start[gaps] > np.maximum(end[gaps] - ready, GLUE_NS))

@@ -26,8 +26,8 @@ def ranks_of(data: TraceData, start_ns: int, end_ns: int) -> list[Rank]:
             tracks[processes[process]].append(number)
     found = []
     for rank in sorted(tracks, key=lambda rank: (len(rank), rank)):
-        first, (born, ended) = tracks[rank][0], _lifetime(data, tracks[rank])
-        scene = Scene(data, *(min(max(time, start_ns), end_ns) for time in (born, ended)), tracks[rank])
+        born, ended = (min(max(time, start_ns), end_ns) for time in _lifetime(data, tracks[rank]))
+        scene, first = Scene(data, born, ended, tracks[rank]), tracks[rank][0]
         bound, split = split_of(Trail(Graph(scene)).tally)
         work = sum(spans.total for spans, _ in scene.busy.values())
         host = data.tracks[first].info.get(HOST, "")

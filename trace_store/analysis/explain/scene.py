@@ -148,6 +148,8 @@ class Scene:
     @cached_property
     def shape(self) -> Array:
         """Numbers the commands from 0, alike where the name and the global and local size are."""
+        if not self.has_arguments:
+            return self.name.astype(np.int32)
         offsets, detail = numbered(picked(self.data.detail, self.row))
         mixed = np.zeros(len(offsets), np.int64)
         for field in ("global size", "local size"):
@@ -220,7 +222,7 @@ class Scene:
         found = {}
         for device, own in self.on_device.items():
             spans, first = Spans.union(picked(self.start, own), picked(self.end, own))
-            found[device] = spans, own[first]
+            found[device] = spans, own if first is None else own[first]
         return found
 
     @cached_property

@@ -1,11 +1,9 @@
 """Sets of time spans, and other array idioms that the explanation leans on."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from trace_store.arrays import offsets_of
 from trace_store.data import TraceData
 from trace_store.model import Array, Ints
 
@@ -19,10 +17,10 @@ class Spans:
         self.start, self.end = start, end
 
     @classmethod
-    def union(cls, start: Ints, end: Ints) -> tuple["Spans", Ints]:
-        """Also returns which of the given spans opens each."""
+    def union(cls, start: Ints, end: Ints) -> tuple["Spans", Ints | None]:
+        """Also returns which of the given spans opens each, unless they are the same."""
         if (start[1:] > end[:-1]).all():
-            return cls(start, end), np.arange(len(start))
+            return cls(start, end), None
         order = order_of(start)
         start, reach = start[order], np.maximum.accumulate(end[order])
         first = np.flatnonzero(np.append(True, start[1:] > reach[:-1]))
@@ -40,7 +38,7 @@ class Spans:
         covered = np.zeros(len(start), np.int64)
         for block in blocks(len(start)):
             if len(near := self.clipped(int(start[block].min()), int(end[block].max()))):
-                covered[block] = near._before(end[block]) - near._before(start[block])
+                covered[block] = near._covering(start[block], end[block])
         return covered
 
     def clipped(self, start_ns: int, end_ns: int) -> "Spans":
@@ -50,16 +48,17 @@ class Spans:
             start, end = start.clip(start_ns, end_ns), end.clip(start_ns, end_ns)
         return Spans(start, end)
 
-    @cached_property
-    def _sums(self) -> Ints:
-        return offsets_of(self.end - self.start)
+    def _covering(self, start: Array, end: Array) -> Array:
+        """The time covered so far is piecewise linear, and np.interp searches from where it last found a time.
 
-    def _before(self, times: Array) -> Ints:
-        ended = search(self.end, times)
-        begun = times - self.start.take(ended, mode="clip")
-        begun[ended == len(self)] = 0
-        covered: Ints = self._sums[ended] + np.maximum(begun, 0, out=begun)
-        return covered
+        Floats hold 104 days of nanoseconds exactly, and the slopes are 0 and 1, so nothing is rounded.
+        """
+        origin, corners, covered = self.start[0], np.empty(2 * len(self)), np.zeros(2 * len(self))
+        corners[::2], corners[1::2] = self.start - origin, self.end - origin
+        covered[1::2] = np.cumsum(self.end - self.start)
+        covered[2::2] = covered[1:-1:2]
+        found: Array = np.interp(end - origin, corners, covered) - np.interp(start - origin, corners, covered)
+        return found
 
 
 def blocks(count: int, rows: int = 1 << 16) -> Iterator[slice]:

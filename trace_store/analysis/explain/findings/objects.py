@@ -10,7 +10,7 @@ from trace_store.analysis.explain.findings.base import Study, figure
 from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import ancestor
-from trace_store.analysis.explain.spans import order_of, search
+from trace_store.analysis.explain.spans import NONE, order_of, search
 from trace_store.analysis.explain.trail import OWN_CODE
 from trace_store.arrays import grouped
 from trace_store.model import DELAY, FAILED_CALLS, Array, Ints
@@ -196,7 +196,7 @@ def _unreleased(study: Study, kind: _Kind) -> Ints:
     made = _succeeded(study, *kind.creates)
     made = made[_field(study, made, "returned") != 0]
     if not len(made):
-        return made
+        return NONE
     retained, released = _succeeded(study, f"clRetain{kind.suffix or '?'}"), _releases(study, kind)
     rows = np.concatenate([made, retained, released])
     handle = np.append(_field(study, made, "returned"), _field(study, rows[len(made) :], kind.handle))

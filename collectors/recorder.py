@@ -70,7 +70,7 @@ class Recorder:
             checked_tool(request.profile, request.spool)
         # A tool finds its launches in the trace by their calls' times, which it can know only if ticks need no fit.
         self.pool = Pool(tracing.stacks, request.watched_kernels, ticks_are_ns=bool(tool))
-        environment = (CACHES_OFF if tool not in ("", "events") else {}) | request.environment
+        environment = (CACHES_OFF if tool else {}) | request.environment
         if path:
             environment = loader.inject(environment, path, self.pool.address, request.loader, tracing.apis)
         options = Options(
@@ -120,6 +120,7 @@ class Recorder:
     def forget_tool(self, run: ToolRun) -> None:
         """Later traces hold nothing of it."""
         run.kill()
+        self.tool = None if run is self.tool else self.tool
         self.facts.tools.remove(run.facts)
         shutil.rmtree(run.folder, ignore_errors=True)
 

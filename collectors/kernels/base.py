@@ -39,13 +39,15 @@ class Kernel:
 
     identity: Identity
     device: DeviceName
-    pid: int = 0
+    pid: int = 0  # of the first process to launch it; the others share its Inspection
     source: str = ""  # empty if the program gave only a binary or SPIR-V
     options: str = ""
     headers: dict[str, str] = field(default_factory=dict)  # those given to clCompileProgram
     binary: bytes = b""  # of the program as it was built, or its SPIR-V
     folder: Path = field(default_factory=Path)  # the program's working folder, for #include and -I
     environment: dict[str, str] = field(default_factory=dict)  # the program's, without gpulane's own variables
+    linked: list["Kernel"] = field(default_factory=list)  # the other units that clLinkProgram was given
+    link_options: str = ""
 
 
 class ImageShape(NamedTuple):
@@ -70,6 +72,7 @@ class Argument:
 class Launch:
     number: int  # counts this kernel's launches from 1, whether a tool saw them or not
     pid: int
+    tid: int = 0  # of the launching thread
     call_ns: int  # the start of the enqueue call; a command's `call` in the trace
     dimensions: int
     global_size: Size3  # unused dimensions are 1
@@ -107,6 +110,7 @@ class Inspection(ABC):
     """One tool at work on one kernel. Several launches may be planned before the first is collected."""
 
     rewritten: Rewritten | None = None
+    is_done: bool = False  # it wants no more launches, so those cost the program nothing
 
     @abstractmethod
     def plan(self, launch: Launch) -> Plan | None:

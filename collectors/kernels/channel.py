@@ -59,10 +59,12 @@ class Question(NamedTuple):
 
 
 def question_of(body: memoryview) -> Question:
-    token, number, ticks, call_ns, *sizes, subject, pid, dimensions, needs = _LAUNCH.unpack_from(body, _HEADER.size)
+    facts = _LAUNCH.unpack_from(body, _HEADER.size)
+    token, number, ticks, call_ns, *sizes, subject, pid, tid, dimensions, needs, _ = facts
     launch = Launch(
         number=number,
         pid=pid,
+        tid=tid,
         call_ns=call_ns,
         dimensions=dimensions,
         global_size=(sizes[0], sizes[1], sizes[2]),

@@ -64,7 +64,7 @@ class Inspector:
         self._name = tool_name(facts.profile)
         self._tool = checked_tool(facts.profile, folder / TOOL_FOLDER)
         self._range = LaunchRange(facts.kernels.launches)
-        self._subjects = Subjects(KernelFilter(facts.kernels.filters), needs_source=self._name != "events")
+        self._subjects = Subjects(KernelFilter(facts.kernels.filters))
         self._clients: dict[int, _Client] = {}
         self._changed: dict[int, Subject] = {}
         self._rows: list[tuple[int, int, int, int]] = []
@@ -174,7 +174,7 @@ class Inspector:
         plan = self._plan(subject, question) if self._range.next_from(number) == number else None
         # A launch that the driver refuses gives its number back.
         known = (
-            NEVER if subject.reason or self._is_ending else self._range.next_from(number),
+            NEVER if subject.is_done or self._is_ending else self._range.next_from(number),
             subject.kernel.identity.hash,
         )
         flush_blocks = "Oclgrind" in subject.kernel.device.platform
@@ -192,7 +192,7 @@ class Inspector:
         if not (subject.inspection or subject.reason or self._is_ending):
             subject.begin(self._tool)
             self._changed[subject.number] = subject
-        if subject.reason or self._is_ending or not subject.inspection:
+        if subject.is_done or self._is_ending or not subject.inspection:
             return None
         try:
             plan = subject.inspection.plan(question.launch)

@@ -32,6 +32,7 @@ class Program(msgspec.Struct):
     link_options: bytes | None = None
     binary: bytes = b""
     is_il: bool = False
+    is_recalled: bool = False
 
     def unit_of(self, kernel: str) -> Unit | None:
         """The one that defines it, as far as that shows without preprocessing."""
@@ -107,7 +108,7 @@ def _recalled(binary: bytes) -> Program | None:
     with suppress(OSError, msgspec.DecodeError):
         path = _path_of(binary)
         program = msgspec.msgpack.decode(path.read_bytes(), type=Program)
-        program.binary = binary
+        program.binary, program.is_recalled = binary, True
         with suppress(OSError):
             os.utime(path)
         return program

@@ -51,8 +51,17 @@ class Subject:
                 self.recipe = self.program.recipe(self.unit, inspection.rewritten)
             self.inspection = inspection
         except Exception as error:
-            self.reason = self.sourceless or explained(error)
-            self.remedy = _CLEAR_CACHE if self.sourceless and self.program.binary and not self.program.is_il else ""
+            self.reason = explained(error)
+            if self.sourceless and "source" in self.reason:  # the tool cannot know why it has none
+                is_cached = self.program.binary and not (self.program.is_il or self.program.units)
+                self.reason, self.remedy = (
+                    self.sourceless,
+                    _CLEAR_CACHE if is_cached or self.program.is_recalled else "",
+                )
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.reason or (self.inspection and self.inspection.is_done))
 
     def finding(self, tool_name: str) -> Finding:
         report = KernelReport(identity=self.kernel.identity)
@@ -63,7 +72,7 @@ class Subject:
             reason = explained(error)
         losses = {why: count for why, count in self.losses.items() if why != reason}
         report.notes = [*report.notes, *(f"Launches left out, as {why}: {count:,}." for why, count in losses.items())]
-        if self.collected and len(self.program.units) > 1:
+        if self.instrumented and self.kernel.linked:
             report.notes.append("Functions that were compiled apart from the kernel and linked to it are left out.")
         report.reason = reason or report.reason or ("" if self.collected else next(iter(losses), ""))
         report.device, report.tool, report.launches = self.kernel.device.name, tool_name, self.collected
@@ -82,8 +91,8 @@ def printable(text: str) -> str:
 
 
 class Subjects:
-    def __init__(self, filters: KernelFilter, needs_source: bool) -> None:
-        self._filters, self._needs_source = filters, needs_source
+    def __init__(self, filters: KernelFilter) -> None:
+        self._filters = filters
         self._by_sameness: dict[object, Subject] = {}
         self.by_id: dict[int, Subject] = {}
 
@@ -98,7 +107,7 @@ class Subjects:
         included = b""
         if not self._filters.takes(kernel.identity):
             fresh = Subject(fresh.number, replace(kernel, binary=b""), Program(program.hash), None, FILTERED)
-        elif self._needs_source:
+        else:
             included = _give_source(fresh)
             is_modern = re.search(r"-cl-std=CL(?!1)", fresh.kernel.options)
             fresh.has_variables = bool(facts.variable_bytes and is_modern)
@@ -156,5 +165,7 @@ def _give_source(subject: Subject) -> bytes:
     except Exception as error:
         subject.sourceless, subject.unit = explained(error), None
         return b""
+    others = [_with_source(subject.kernel, unit) for unit in program.units if unit is not subject.unit]
     subject.kernel = _with_source(subject.kernel, subject.unit)
+    subject.kernel.linked, subject.kernel.link_options = others, os.fsdecode(program.link_options or b"")
     return digest.digest()

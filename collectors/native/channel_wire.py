@@ -92,7 +92,7 @@ KERNEL_FACTS = _struct(
 )
 LAUNCH_FACTS = _struct(
     "token number call_ticks call_ns global_x global_y global_z local_x local_y local_z offset_x offset_y offset_z",
-    "subject pid dimensions needs_program",
+    "subject pid tid dimensions needs_program unused",
 )
 ARGUMENT_FACTS = _struct(
     "size memory offset width height depth element_bytes", "kind image_type channel_order channel_type"

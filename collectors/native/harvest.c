@@ -16,6 +16,7 @@
 // One harvester at a time. The program's threads never wait for it, except to see exact reference counts.
 static pthread_mutex_t harvest_lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread bool harvesting;
+__thread bool is_sweeper;
 static sem_t wake_sweeper;
 static bool sweeper_runs, exiting;
 
@@ -161,6 +162,7 @@ int32_t get_event_info(Next next, void *event, uint32_t parameter, size_t size, 
 // It ends when there is nothing to sweep, so that it never keeps a process alive whose own threads have ended.
 static void *sweep(void *unused) {
     pthread_setname_np(pthread_self(), "gpulane");
+    is_sweeper = true;
     int64_t last_sweep = 0, sweep_before_last = 0;
     for (int idle = 0;; sweep_before_last = last_sweep, last_sweep = now()) {
         struct timespec deadline = in_milliseconds(SWEEP_MILLISECONDS);

@@ -132,6 +132,7 @@ void event_was_polled(struct call *call, void *event, const int32_t *status);
 
 // harvest.c
 #define EXIT_DEVICE_PATIENCE_MS 10000
+extern __thread bool is_sweeper;
 struct timespec in_milliseconds(long milliseconds);
 void start_sweeper(void);  // under the lock
 bool commands_are_pending(int64_t enqueued_before, void (*visit)(struct queue *));

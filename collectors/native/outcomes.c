@@ -182,7 +182,7 @@ bool has_outcomes(void) { return LOAD(pending_count); }
 
 void deliver_outcomes(void) {
     if (!has_outcomes() || !begin_inspecting(SHORT_PATIENCE_MS)) return;
-    deliver_finished(true);
+    deliver_finished(!is_sweeper);
     end_inspecting();
 }
 

@@ -34,9 +34,9 @@ bool pause_before(int64_t deadline, int *polls) {
     return true;
 }
 
-// A release flushes too. Oclgrind's flush runs the queue to its end.
+// A release flushes too. Oclgrind's flush runs the queue to its end, on the calling thread and without locks.
 void flush_queue(struct queue *queue) {
-    if (LOAD(queue->references) > 0 && !(flush_blocks && may_be_gated())) queue->next->clFlush(queue->handle);
+    if (LOAD(queue->references) > 0 && !(flush_blocks && (is_sweeper || may_be_gated()))) queue->next->clFlush(queue->handle);
 }
 
 int32_t event_status(Next next, void *event) {
@@ -82,6 +82,8 @@ int32_t set_event_callback(Next next, void *event, int32_t status, void *notify,
     struct callback *callback = notify && LOAD(pool->inspection) ? malloc(sizeof *callback) : NULL;
     if (!callback) return next->clSetEventCallback(event, status, notify, data);
     *callback = (struct callback){notify, data};
+    // Oclgrind never calls back for an event that is over, which without our flush this one would not be.
+    if (flush_blocks && event && event_status(next, event) == CL_COMPLETE) return on_event(event, status, callback), CL_SUCCESS;
     int32_t result = next->clSetEventCallback(event, status, on_event, callback);
     if (result) free(callback);
     return result;

@@ -1,12 +1,10 @@
 import math
-import shutil
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from gpulane import options, quantities
-from trace_store.errors import GpulaneError
 
 
 def record(
@@ -44,21 +42,15 @@ def record(
     """Record a program from its start. Exits with the program's status."""
     from collectors.launch import starting_environment
     from collectors.live.protocol import Launch
-    from collectors.origin import named_for_rank
     from collectors.profile import Trigger
     from collectors.recorder import DEFAULT_SIZE_LIMIT, NEVER, Request
-    from collectors.saving import unused_name
     from collectors.spool import spool_of
-    from gpulane.terminal import exit_as, record_and_wait
+    from gpulane.terminal import exit_as, record_and_wait, trace_path
 
     chosen = options.Collecting(profile, stacks, api, frame_delimiter, metric, metric_period, packets).profile()
     if chosen.tracing.startup and math.isfinite(chosen.tracing.duration):
         duration = duration or round(chosen.tracing.duration * 1e9)
-    output = named_for_rank(output) if output else unused_name(Path(), command)
-    if output.name.lower().endswith((".json", ".json.gz", ".csv", ".parquet")):
-        raise GpulaneError(f"record writes a .gpulane file; `gpulane convert` makes {output} from that")
-    if output.exists() and (program := shutil.which(command[0])) and output.samefile(program):
-        raise GpulaneError(f"{output} is the program itself; name the trace something else")
+    output = trace_path(output, command)
 
     if host:
         from gpulane.watching import watch

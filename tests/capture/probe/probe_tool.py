@@ -61,7 +61,8 @@ class _Probing(Inspection):
         assert len(scratch) == int(self._settings.get("bytes", 8))
         assert not scratch[8:].any()
         self._items += int(scratch[4:8].view(np.uint32).sum()) // STEP
-        self._log("launch", **asdict(launch), before=outcome.before, after=outcome.after)
+        if "log" in self._settings:
+            self._log("launch", **asdict(launch), before=outcome.before, after=outcome.after)
 
     def report(self):
         return KernelReport(identity=self._kernel.identity, totals={"items": self._items})

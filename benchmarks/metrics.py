@@ -1,6 +1,7 @@
 """GPU metrics: their truth and cost on a real GPU, and the speed of what is computed from them.
 
-python benchmarks/metrics.py gpu [--seconds 60] [--runs 3]    needs an NVIDIA GPU with 5 GiB
+python benchmarks/metrics.py gpu [--seconds 60]     needs an NVIDIA GPU with 5 GiB
+python benchmarks/metrics.py slowdown [--runs 9]    likewise
 python benchmarks/metrics.py host
 """
 
@@ -88,7 +89,7 @@ def report_truth(data):
     print("  energy:", ", ".join(f"{r.name} {r.value:.0f} J" for r in energy(data, data.start_ns, data.end_ns)))
 
 
-def on_gpu(folder, seconds, repeats):
+def on_gpu(folder, seconds):
     trace = folder / "long.gpulane"
     print("Default period")
     _, share = run("--rounds", int(seconds / 0.0147), "--pause", 0.002, trace=trace)
@@ -99,19 +100,26 @@ def on_gpu(folder, seconds, repeats):
     run("--rounds", 30, "--pause", 0.002, trace=folder / "fine.gpulane", options=["--metric-period", "10us"])
     report_truth(TraceData.open(folder / "fine.gpulane"))
 
-    ways = {"not recorded": {}, "--metric none": {"options": ["--metric", "none"]}, "default": {"options": []}}
-    loads = {
-        "Back-to-back commands": ["--rounds", 300],
-        "Tiny kernels, each waited for": ["--rounds", 60_000, "--tiny"],
-    }
-    for title, workload in loads.items():
-        print(f"{title}, median of {repeats} runs")
-        runs = [[run(*workload, trace=way and trace, **way) for way in ways.values()] for _ in range(repeats)]
-        medians = np.median(runs, axis=0)
-        for label, (took, share) in zip(ways, medians, strict=True):
-            print(f"  {label}: {took:.3f} s, {100 * (took / medians[0, 0] - 1):+.2f}%, sampler {share:.2f} of a core")
     if find_spec("cupti"):
         print(f"NVIDIA's cupti-python with the same counters: {peer_share(TraceData.open(trace)):.2f} of a core")
+
+
+def slowdown(folder, repeats):
+    """The ways take turns, and each run is set against the unrecorded one of its turn."""
+    ways = {"not recorded": {}, "--metric none": {"options": ["--metric", "none"]}, "default": {"options": []}}
+    loads = {
+        "Back-to-back kernels": ["--rounds", 60, "--no-upload"],
+        "Tiny kernels, each waited for": ["--rounds", 15_000, "--tiny"],
+    }
+    for title, workload in loads.items():
+        trace = folder / "timed.gpulane"
+        took = np.array(
+            [[run(*workload, trace=way and trace, **way)[0] for way in ways.values()] for _ in range(repeats)]
+        )
+        print(f"{title}: {np.median(took[:, 0]):.3f} s unrecorded. Slowdown in {repeats} turns: least, median, most")
+        for way, against in ((1, 0), (2, 0), (2, 1)):
+            percents = np.percentile(100 * (took[:, way] / took[:, against] - 1), [0, 50, 100])
+            print(f"  {[*ways][way]} against {[*ways][against]}:", ", ".join(f"{one:+.2f}%" for one in percents))
 
 
 def peer_share(data):
@@ -190,14 +198,17 @@ def on_host(folder, commands=4_000_000, samples=600_000):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["gpu", "host"])
+    parser.add_argument("part", choices=["gpu", "slowdown", "host"])
     parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--runs", type=int, default=3, help="of each timing")
+    parser.add_argument("--runs", type=int, default=9, help="of each timing")
     parser.add_argument("--keep", type=Path, help="a folder for the traces")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
-        on_gpu(folder, arguments.seconds, arguments.runs) if arguments.part == "gpu" else on_host(folder)
+        if arguments.part == "slowdown":
+            slowdown(folder, arguments.runs)
+        else:
+            on_gpu(folder, arguments.seconds) if arguments.part == "gpu" else on_host(folder)
 
 
 if __name__ == "__main__":

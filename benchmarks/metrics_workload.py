@@ -28,6 +28,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--pause", type=float, default=0, help="seconds of idleness after each command")
     parser.add_argument("--tiny", action="store_true", help="only a tiny kernel, to show the cost of a launch")
+    parser.add_argument(
+        "--no-upload", action="store_true", help="leave out the upload, whose time varies with the host"
+    )
     arguments = parser.parse_args()
 
     warnings.simplefilter("ignore", cl.CompilerWarning)
@@ -44,7 +47,7 @@ def main():
         lambda: kernels["copy"](queue, (COPY_BYTES // 16,), (256,), source, target),
         lambda: kernels["arithmetic"](queue, (device.max_compute_units * 8192,), (256,), target, np.int32(12_000)),
         lambda: kernels["few_groups"](queue, (8 * 256,), (256,), target, np.int32(300_000)),
-    ]
+    ][arguments.no_upload :]
     if arguments.tiny:
         commands = [lambda: kernels["copy"](queue, (1,), (1,), source, target)]
     queue.finish()

@@ -1,7 +1,6 @@
 """The events that each device has."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
@@ -10,24 +9,20 @@ from collectors.events.offer import Survey
 from collectors.profile import Events
 from gpulane.text_tables import aligned, printable, side_by_side
 from trace_store.analysis.events import GROUP_TITLES
-from trace_store.units import counted
 
 
 def show_events(wanted: str | None, events: Events, as_json: bool) -> None:
     installed = devices.installed()
     shown = [devices.named(installed, wanted)] if wanted else installed
-    with ThreadPoolExecutor() as pool:
-        surveys = {
-            installed.index(one.device) + 1: one for one in pool.map(lambda one: devices.survey_of(one, events), shown)
-        }
+    surveys = {installed.index(one.device) + 1: one for one in devices.surveys_of(shown, events)}
     if as_json:
-        described = [{"number": number, **described_survey(survey)} for number, survey in surveys.items()]
+        described = [{"number": number, **_described(survey)} for number, survey in surveys.items()]
         print(msgspec.json.format(msgspec.json.encode({"devices": described})).decode())
     else:
         print("\n\n".join("\n".join(map(printable, _lines(*entry))) for entry in surveys.items()))
 
 
-def described_survey(survey: Survey) -> dict[str, object]:
+def _described(survey: Survey) -> dict[str, object]:
     return {
         "device": devices.label_of(survey.device),
         "events": [msgspec.structs.asdict(kind) for kind in survey.events],
@@ -37,8 +32,7 @@ def described_survey(survey: Survey) -> dict[str, object]:
 
 
 def _lines(number: int, survey: Survey) -> Iterator[str]:
-    passes = f"{len(survey.passes)} pass" + "es" * (len(survey.passes) != 1)
-    yield f"Device {number}: {devices.label_of(survey.device)}: {counted(len(survey.events), 'event')} in {passes}"
+    yield f"Device {number}: {devices.label_of(survey.device)}: {survey.extent}"
     for group, title in GROUP_TITLES.items():
         if kinds := [kind for kind in survey.events if kind.group == group]:
             notes = [

@@ -28,6 +28,7 @@ from trace_store.writer import TraceWriter
 
 Program = tuple[list[str], dict[str, str]]  # the command and its environment
 _MOST_DIFFERENCES = 10
+_ABOUT_COUNTS = ("events-", "tool-", "not-inspected", "launches-lost", "no-match", "no-kernel", "empty", "limit")
 
 
 @dataclass(kw_only=True)
@@ -118,7 +119,7 @@ class Sweep:
 
         self.notes += _told(self._tally.add(own, is_another_pass=True), f"The program launched differently {when}")
         base = self.earlier or self._first or data
-        self.notes += [one for one in data.manifest.diagnostics if _is_about_counts(one)]
+        self.notes += [one for one in data.manifest.diagnostics if one.code.startswith(_ABOUT_COUNTS)]
         total, notes = self._tally, list(self.notes)
         if self.earlier:
             total = Tally.of(self.earlier)
@@ -131,10 +132,6 @@ class Sweep:
                     writer.diagnose(note)
             writer.save(self.output, self.request.overwrite or self.has_saved or bool(self.earlier))
         self._first = self._first or data
-
-
-def _is_about_counts(diagnostic: Diagnostic) -> bool:
-    return diagnostic.code.startswith(("event", "kernel", "tool", "empty")) and not diagnostic.span
 
 
 def _told(differences: list[Difference], lead: str) -> list[Diagnostic]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from collectors.kernels.base import Launch
 from trace_store.hardware_events import EventKind
 from trace_store.model import Array
 
@@ -30,7 +31,7 @@ class Counter(ABC):
     """Counts one pass's events over one launch at a time. After an exception it is only closed."""
 
     @abstractmethod
-    def begin(self, pid: int) -> None:
+    def begin(self, launch: Launch) -> None:
         """It may come again without an `end`, if the launch failed."""
 
     @abstractmethod

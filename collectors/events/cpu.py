@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from collectors.events import cpu_events
 from collectors.events.base import Counter, Counts, Hardware, Missing
 from collectors.events.cpu_events import CpuEvent
-from collectors.events.threads import Totals, settle, totals_of
+from collectors.events.threads import Totals, only_waited, settle, totals_of
+from collectors.kernels.base import Launch
 from collectors.sources.cpu import perf
 from collectors.sources.cpu.proc import read_file
 from trace_store.errors import GpulaneError
@@ -23,6 +24,7 @@ from trace_store.model import Array
 MOST_PAIRS = 5000  # of a thread and a core; each is read twice a launch
 ANY_CORE = -1
 _TIME_RUNNING_AND_GROUP = 1 << 1 | 1 << 3
+_ON_CORE = 1  # the place of task time in a reading
 _READ_SKEW_NS = 50_000  # a thread may run on between the readings of its two groups
 _BUSY = "Threads that were running while the device was idle are taken for the program's own, and left out."
 _BY_LAST_CORE = "Each thread's counts are under the core where it ran last, as there are too many threads and cores."
@@ -61,6 +63,13 @@ def _runs(events: list[CpuEvent]) -> bool:
         time.sleep(1e-4)
         return bool(group.read()[0])
     return False
+
+
+def scale(running_ns: int, on_core_ns: int) -> float:
+    """For counters that had to share the hardware with others. NaN if they never had it."""
+    if not running_ns:
+        return np.nan
+    return on_core_ns / running_ns if running_ns < 0.99 * on_core_ns - _READ_SKEW_NS else 1
 
 
 class Cpu(Hardware):
@@ -111,37 +120,41 @@ class _Counter(Counter):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self._most_pairs = min(MOST_PAIRS, most_files // 2 // (1 + sum(len(event.perf) for event in events)))
 
-    def begin(self, pid: int) -> None:
-        self._pid, self._totals = pid, totals_of(pid)
-        self._busy = settle(pid, self._totals, self._busy)
+    def begin(self, launch: Launch) -> None:
+        self._launch, self._totals = launch, totals_of(launch.pid)
+        self._busy = settle(launch.pid, self._totals, self._busy - {launch.tid})
         # A new thread has inherited its parent's counters, so all are opened again.
         if self._timed and not self._totals.keys() <= self._watched:
             self._watch(set(self._totals))
         self._before = {pair: self._read(pair) for pair in self._groups if pair[0] not in self._busy}
 
     def end(self) -> Counts:
-        after = {pair: self._read(pair) for pair in self._before}
-        totals, scaled = totals_of(self._pid), False
+        counted = {pair: np.subtract(self._read(pair), before) for pair, before in self._before.items()}
+        now = totals_of(self._launch.pid)
+        polled = {
+            tid: Totals(*np.subtract(totals, self._totals.get(tid, Totals()), dtype=int).tolist())
+            for tid, totals in now.items()
+            if tid not in self._busy and totals != self._totals.get(tid)
+        }
+        ran: dict[int, int] = defaultdict(int, {} if counted else {tid: own.ran for tid, own in polled.items()})
+        for (tid, _), values in counted.items():
+            ran[tid] += values[_ON_CORE]
+        idle = self._launch.tid if only_waited(self._launch.tid, ran) else None
+
         by_core: dict[int, Array] = defaultdict(lambda: np.zeros(len(self._events)))
-        for (tid, core), (timed, counted) in after.items():
-            _, on_core, *software = timed - self._before[tid, core][0]
-            running, *hardware = counted - self._before[tid, core][1]
-            if on_core:
-                values = by_core[totals.get(tid, self._totals[tid]).core if core == ANY_CORE else core]
-                values[self._software] += software
-                is_short = bool(self._hardware) and running < 0.99 * on_core - _READ_SKEW_NS
-                factor = 1 if not is_short else on_core / running if running else np.nan
-                values[self._hardware] += np.multiply(hardware, factor)
-                scaled |= is_short and running > 0
-        for tid, now in totals.items():
-            before = self._totals.get(tid, Totals())
-            if tid not in self._busy and now != before:
-                for at, event in enumerate(self._events):
-                    if not event.perf:
-                        by_core[now.core][at] += getattr(now, event.total) - getattr(before, event.total)
-        notes = (_BUSY,) * bool(self._busy) + (_BY_LAST_CORE,) * any(core == ANY_CORE for _, core in after)
-        names = frozenset(self._events[at].kind.name for at in self._hardware if scaled)
-        return Counts(dict(by_core) or {0: by_core[0]}, names, notes)
+        is_scaled = False
+        for (tid, core), values in counted.items():
+            if tid != idle and (on_core := values[_ON_CORE]):
+                software, (running, *hardware) = np.split(values[_ON_CORE + 1 :], [len(self._software)])
+                factor = scale(running, on_core) if hardware else 1
+                own = by_core[now.get(tid, self._totals[tid]).core if core == ANY_CORE else core]
+                own[self._software + self._hardware] += [*software, *np.multiply(hardware, factor)]
+                is_scaled |= factor > 1
+        for tid in polled.keys() - {idle}:
+            by_core[now[tid].core] += [0 if event.perf else getattr(polled[tid], event.total) for event in self._events]
+        notes = (_BUSY,) * bool(self._busy) + (_BY_LAST_CORE,) * any(core == ANY_CORE for _, core in counted)
+        scaled = frozenset(self._events[at].kind.name for at in self._hardware if is_scaled)
+        return Counts(dict(by_core) or {0: by_core[0]}, scaled, notes)
 
     def close(self) -> None:
         self._opened.close()
@@ -159,9 +172,9 @@ class _Counter(Counter):
                         counted = Group(hardware, tid, core, self._opened) if hardware else None
                     self._groups[tid, core] = timed, counted
 
-    def _read(self, pair: tuple[int, int]) -> tuple[Array, Array]:
+    def _read(self, pair: tuple[int, int]) -> Array:
         timed, counted = self._groups[pair]
-        return timed.read(), counted.read() if counted else np.zeros(1 + len(self._hardware), np.int64)
+        return np.append(timed.read(), counted.read() if counted else np.zeros(1 + len(self._hardware), np.int64))
 
 
 def _online_cores() -> list[int]:

@@ -1,6 +1,8 @@
 """The device that events are planned for, before the program has shown which it uses."""
 
-from collectors.drivers import drivers
+from concurrent.futures import ThreadPoolExecutor
+
+from collectors.drivers import Driver, drivers
 from collectors.events.base import Missing
 from collectors.events.offer import Survey, survey
 from collectors.kernels.base import CannotInspect, DeviceName, Kernel
@@ -16,8 +18,14 @@ def label_of(device: DeviceName) -> str:
 
 
 def installed() -> list[DeviceName]:
-    """GPUs first."""
     loader = find_loader()
+    if not (found := devices_of(drivers(loader) if loader else [])):
+        raise GpulaneError("no OpenCL device was found; `gpulane doctor` says why")
+    return found
+
+
+def devices_of(installed: list[Driver]) -> list[DeviceName]:
+    """GPUs first."""
     found = [
         DeviceName(
             platform=platform.name,
@@ -27,12 +35,10 @@ def installed() -> list[DeviceName]:
             compute_units=device.compute_units,
             pci_address=device.pci_address,
         )
-        for driver in (drivers(loader) if loader else [])
+        for driver in installed
         for platform in driver.platforms
         for device in platform.devices
     ]
-    if not found:
-        raise GpulaneError("no OpenCL device was found; `gpulane doctor` says why")
     return sorted(dict.fromkeys(found), key=lambda device: device.is_cpu)
 
 
@@ -47,7 +53,7 @@ def named(devices: list[DeviceName], text: str) -> DeviceName:
     return found[0]
 
 
-def survey_of(device: DeviceName, events: Events) -> Survey:
+def _survey_of(device: DeviceName, events: Events) -> Survey:
     if device.is_cpu:
         return survey(None, device, events)
     try:
@@ -56,11 +62,16 @@ def survey_of(device: DeviceName, events: Events) -> Survey:
         return Survey(device, [], [], [Missing([], str(error))])
 
 
+def surveys_of(devices: list[DeviceName], events: Events) -> list[Survey]:
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda device: _survey_of(device, events), devices))
+
+
 def best_survey(devices: list[DeviceName], events: Events) -> Survey:
     """The first device that has everything that was named, or else the one with the most."""
     surveys = []
     for device in devices:
-        surveys.append(found := survey_of(device, events))
+        surveys.append(found := _survey_of(device, events))
         if found.passes and not any(word in one.names for one in found.missing for word in events.chosen):
             return found
     return max(surveys, key=lambda one: len(one.events))

@@ -15,6 +15,7 @@ from collectors.sources.gpu.nvidia import has_nvidia_gpu
 from collectors.sources.gpu.selection import vendor_of
 from trace_store.errors import GpulaneError
 from trace_store.hardware_events import EventKind
+from trace_store.units import counted
 
 ALL = "*"
 _GROUPS = ("stall", "memory", "other")
@@ -27,6 +28,10 @@ class Survey(NamedTuple):
     events: list[EventKind]  # those chosen
     passes: list[list[str]]
     missing: list[Missing]
+
+    @property
+    def extent(self) -> str:
+        return f"{counted(len(self.events), 'event')} in {len(self.passes)} pass" + "es" * (len(self.passes) != 1)
 
 
 def check_events(events: Events) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from collectors.events.base import Counter, Counts
+from collectors.kernels.base import Launch
 from collectors.sources.gpu.series import Gpu
 from trace_store.errors import GpulaneError
 
@@ -45,7 +46,7 @@ class Streamed(Counter):
     @abstractmethod
     def _release(self) -> None: ...
 
-    def begin(self, pid: int) -> None:
+    def begin(self, launch: Launch) -> None:
         if self._draining:
             self.end()
         self._start()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from collectors.sources.cpu.proc import read_file, threads_of
 
 _SPIN_NS = 20_000_000  # longer than drivers' workers spin before they sleep
+_LAUNCHING_NS = 5_000_000  # more than enqueueing takes
 _SETTLE_S = 0.25  # on a crowded machine, a thread can wait this long for a core
 
 
@@ -19,10 +20,11 @@ class Totals(NamedTuple):
     major: int = 0
     core: int = 0  # where it ran last
     runnable: bool = False
+    is_gpulanes: bool = False
 
 
 def totals_of(pid: int) -> dict[int, Totals]:
-    return {tid: totals for tid in threads_of(pid) if (totals := _read(pid, tid))}
+    return {tid: totals for tid in threads_of(pid) if (totals := _read(pid, tid)) and not totals.is_gpulanes}
 
 
 def settle(pid: int, threads: dict[int, Totals], busy_before: set[int]) -> set[int]:
@@ -41,10 +43,18 @@ def settle(pid: int, threads: dict[int, Totals], busy_before: set[int]) -> set[i
     return {tid for tid, totals in threads.items() if totals.runnable and tid not in waiting}
 
 
+def only_waited(launcher: int, ran: dict[int, int]) -> bool:
+    """Whether the thread that made the launch left the work to others. Some drivers do it on that thread."""
+    own, others = ran.get(launcher, 0), sum(time for tid, time in ran.items() if tid != launcher)
+    return others > 0 and own < max(others / 4, _LAUNCHING_NS)
+
+
 def _read(pid: int, tid: int) -> Totals | None:
     folder = f"/proc/{pid}/task/{tid}"
-    fields = read_file(f"{folder}/stat").rpartition(b")")[2].split()  # from the third in proc_pid_stat(5)
+    head, _, tail = read_file(f"{folder}/stat").rpartition(b")")
+    fields = tail.split()  # from the third in proc_pid_stat(5)
     if not fields or not (times := read_file(f"{folder}/schedstat").split()):
         return None
     ran, delayed, turns = map(int, times)
-    return Totals(ran, delayed, turns, int(fields[7]), int(fields[9]), int(fields[36]), fields[0] == b"R")
+    minor, major, core = (int(fields[at]) for at in (7, 9, 36))
+    return Totals(ran, delayed, turns, minor, major, core, fields[0] == b"R", head.endswith(b"(gpulane") and tid != pid)

@@ -21,6 +21,8 @@ from trace_store.model import Array, Diagnostic
 
 _MOST_FAILURES = 3  # in a row; opening a counter again takes a while
 
+_ISOLATED = "Launches ran one at a time while events were counted, so the gaps between them are not the program's."
+
 
 def left_out(missing: Missing) -> Diagnostic:
     return Diagnostic(code="events-left-out", message=f"{missing}.", remedy=missing.remedy)
@@ -69,7 +71,7 @@ class _Device:
         self._names, *later = survey.passes or [[]]
         self.events: list[EventKind] = [kind for name in self._names for kind in survey.events if kind.name == name]
         self._counter: Counter | None = None
-        self._begun: list[Launch] = []
+        self._begun: Launch | None = None
         self._failures = 0
         missing = survey.missing
         if later:
@@ -78,20 +80,21 @@ class _Device:
         for one in missing:
             journal.note(left_out(one))
         if self.events and self.events[0].basis != "modelled":
+            journal.note(Diagnostic(code="launches-isolated", severity="info", message=_ISOLATED))
             self._open()  # now, as the program waits less patiently for a launch to begin
 
     def begin(self, launch: Launch) -> None:
-        self._begun = [launch]
+        self._begun = launch
         try:
             if counter := self._open():
-                counter.begin(launch.pid)
+                counter.begin(launch)
         except Exception as error:
             self._fail(error)
 
     def end(self, launch: Launch) -> dict[int, Array]:
-        """NaN if counting failed."""
+        """NaN if counting failed, or another process's launch has begun meanwhile."""
         try:
-            if self._counter and self._begun == [launch]:
+            if self._counter and self._begun == launch:
                 return self._noted(self._counter.end())
         except Exception as error:
             self._fail(error)

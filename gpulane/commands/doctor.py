@@ -1,11 +1,11 @@
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 if TYPE_CHECKING:
+    from collectors.events.offer import Survey
     from collectors.sources.base import Source
 
 _INSTALL_LOADER = "sudo apt install ocl-icd-libopencl1"
@@ -24,15 +24,14 @@ def doctor(
     ] = False,
 ) -> None:
     """Show what can be collected on this machine, and how to enable the rest."""
-    import tempfile
-
     import msgspec
 
     from collectors.sources import SOURCES
     from collectors.sources.base import Options
+    from trace_store.scratch import Scratch
 
-    with tempfile.TemporaryDirectory(prefix="gpulane-") as folder:
-        sources = [kind(Path(folder), Options(packets=True)) for kind in SOURCES]
+    with Scratch() as folder:
+        sources = [kind(folder, Options(packets=True)) for kind in SOURCES]
         report = msgspec.to_builtins(_metrics(sources) if metrics else _machine(sources))
     if as_json:
         sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
@@ -53,7 +52,10 @@ def _machine(sources: list["Source"]) -> Report:
     from ctypes.util import find_library
 
     from collectors.drivers import drivers
+    from collectors.events.devices import devices_of, surveys_of
+    from collectors.events.offer import ALL
     from collectors.loader import find_loader, supports_layers
+    from collectors.profile import Events
     from collectors.sources.gpu.nvidia import has_nvidia_gpu
 
     loader = find_loader()
@@ -70,7 +72,25 @@ def _machine(sources: list["Source"]) -> Report:
         "problems": problems,
         "apis": [{"api": api, "library": find_library(name)} for api, name in _API_LIBRARIES.items()],
         "sources": [_probe(source) for source in sources],
+        "kernel_tools": _kernel_tools(),
+        "events": [_events(survey) for survey in surveys_of(devices_of(found), Events(chosen=[ALL]))],
     }
+
+
+def _kernel_tools() -> Report:
+    from collectors.events import modelled
+
+    for _, reason, remedy in modelled.missing():
+        return {"available": False, "detail": reason, "remedy": remedy}
+    return {"available": True, "detail": "the rewriter is installed", "remedy": ""}
+
+
+def _events(survey: "Survey") -> Report:
+    measured = [kind.name for kind in survey.events if kind.basis != "modelled"]
+    lacks = [missing for missing in survey.missing if not missing.names]
+    detail = ". ".join([f"{survey.extent}, {len(measured)} of them measured", *map(str, lacks)])
+    remedy = " ".join(missing.remedy for missing in lacks)
+    return {"device": survey.device.name, "available": bool(survey.events), "detail": detail, "remedy": remedy}
 
 
 def _metrics(sources: list["Source"]) -> Report:
@@ -123,6 +143,11 @@ def _machine_lines(report: Report) -> Iterator[str]:
         resolution = f", every {format_duration(probe['resolution_ns'])}" if probe["resolution_ns"] else ", exact"
         text = f"{probe['source']}{resolution if probe['available'] else ''}: {probe['detail']}"
         yield from _entry(probe["available"], text, probe["remedy"])
+    tools = report["kernel_tools"]
+    yield from ("", "Inside kernels")
+    yield from _entry(tools["available"], f"Tools and modelled events: {tools['detail']}", tools["remedy"])
+    for entry in report["events"]:
+        yield from _entry(entry["available"], f"Events of {entry['device']}: {entry['detail']}", entry["remedy"])
 
 
 def _metric_lines(report: Report) -> Iterator[str]:

@@ -84,7 +84,7 @@ def events(
     from collectors.events.offer import ALL, check_events
 
     chosen = options.Collecting(profile, False, None, None, None, None, False).profile()
-    chosen.events.chosen = named or chosen.events.chosen or [ALL]
+    chosen.events.chosen = named or ([] if show_list else chosen.events.chosen) or [ALL]
     chosen.events.stall_threshold = chosen.events.stall_threshold if stall_threshold is None else stall_threshold
     check_events(chosen.events)
     if show_list:
@@ -107,9 +107,9 @@ def events(
     )  # fmt: skip
     chosen.tracing.gpu_metrics = False  # they want the same hardware
     environment = starting_environment()
+    if command:
+        find_program(command[0], environment)  # before the user is asked anything
     output = _checked_output(output, command or [files[0].stem], add, force)
-    if command and output.exists() and output.samefile(find_program(command[0], environment)):
-        raise GpulaneError(f"{output} is the program itself; name the trace something else")
     if files and not add and output.exists() and files[0].exists() and output.samefile(files[0]):
         raise GpulaneError(f"{output} is the capture itself; name another trace, or keep both in it with --add")
     stem = output.with_name(output.stem)
@@ -132,6 +132,9 @@ def events(
     try:
         report_events(load(output), stem=stem, chosen=[], as_json=as_json, table=table, plots=plots, overwrite=force)
     except GpulaneError as error:
+        for note in sweep.notes:
+            if not note.code.startswith("events-"):  # the error has those
+                say(f"{note.message} {note.remedy}".strip())
         say(str(error))
         exit_as(sweep.status or 1)
     exit_as(sweep.status)
@@ -139,15 +142,12 @@ def events(
 
 def _checked_output(output: Path | None, command: list[str], add: bool, force: bool) -> Path:
     from collectors.loading import needs_conversion
-    from collectors.origin import named_for_rank
-    from collectors.saving import unused_name
+    from gpulane.terminal import trace_path
     from trace_store.output import check_output
 
     if add and not output:
         raise GpulaneError("--add needs -o, with the trace to add to")
-    output = named_for_rank(output) if output else unused_name(Path(), command)
-    if output.name.lower().endswith((".json", ".json.gz", ".csv", ".parquet", ".html", ".png")):
-        raise GpulaneError("-o names a .gpulane file; --json, -t and -g give the other forms")
+    output = trace_path(output, command)
     if output.is_file() and not (add or force):
         raise GpulaneError(f"{output} already exists; add to it with --add, or replace it with --force")
     if add and output.is_file() and needs_conversion(output):
@@ -161,7 +161,6 @@ def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[lis
     from collectors.events.base import Missing
     from collectors.events.tool import left_out
     from gpulane.event_sweep import may_rerun
-    from trace_store.units import counted
 
     profile, installed = sweep.request.profile, devices.installed()
     survey = devices.best_survey([devices.named(installed, wanted)] if wanted else installed, profile.events)
@@ -177,8 +176,7 @@ def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[lis
     sweep.notes += map(left_out, survey.missing)
     first, *later = passes = survey.passes
     others = "; --device chooses another" * (len(installed) > 1 and not wanted)
-    count = f"{len(passes)} passes" if later else "1 pass"
-    say(f"{counted(len(survey.events), 'event')} in {count}, on {devices.label_of(survey.device)}{others}")
+    say(f"{survey.extent}, on {devices.label_of(survey.device)}{others}")
     if later and asks and not may_rerun(len(passes), yes):
         remedy = f"Give --yes to run the program {len(passes)} times."
         say(f"there is no terminal to ask on, so only the first pass is run. {remedy}")

@@ -44,6 +44,14 @@ def test_text_has_every_source_and_fix(report):
         assert source["remedy"] in text
 
 
+def test_events_and_the_rewriter_are_shown(report):
+    assert report["kernel_tools"]["available"]
+    text = run_gpulane("doctor", env=CLEAN).stdout
+    assert report["events"]
+    for entry in report["events"]:
+        assert f"yes  Events of {entry['device']}: {entry['detail']}" in text
+
+
 def test_no_driver_gives_the_fix(tmp_path):
     done = run_gpulane("doctor", "--json", env=CLEAN | {"OCL_ICD_VENDORS": tmp_path})
     (problem,) = json.loads(done.stdout)["problems"]

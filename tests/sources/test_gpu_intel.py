@@ -1,8 +1,6 @@
 """The Intel collector, through the real Level Zero loader."""
 
 import os
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,29 +11,10 @@ from collectors.sources.base import Device, Options
 from collectors.sources.gpu.intel import LOADER, IntelCounters
 from collectors.sources.gpu.intel.counters import sample_ends
 from tests.sources import gpu_stand_ins as rig
-from tests.sources.gpu_stand_ins.fixtures import root  # noqa: F401
+from tests.sources.gpu_stand_ins.fixtures import intel_driver, intel_machine, root  # noqa: F401
 
-HEADERS = Path("/usr/include/level_zero")
 MARGIN_NS = 10_000
-
-
-@pytest.fixture(scope="module")
-def driver(tmp_path_factory):
-    if not HEADERS.is_dir():
-        pytest.skip("Level Zero's headers are not installed (libze-dev)")
-    # The loader wants every table that its version knows, even an empty one.
-    folder, text = tmp_path_factory.mktemp("driver"), "".join(path.read_text() for path in HEADERS.glob("*_ddi.h"))
-    tables = set(re.findall(r"^(ze\w+ProcAddrTable)\(", text, re.MULTILINE))
-    (folder / "tables.c").write_text("".join(f"__attribute__((weak)) int {t}(void) {{ return 0; }}\n" for t in tables))
-    return rig.compile_library(folder / "libze_stand_in.so", "level_zero.c", folder / "tables.c")
-
-
-@pytest.fixture
-def machine(root, driver, monkeypatch):  # noqa: F811
-    rig.add_card(root, "xe")
-    rig.write_files(root, {"etc/ld.so.cache": LOADER})
-    monkeypatch.setenv("ZE_ENABLE_ALT_DRIVERS", str(driver))
-    return root
+on_intel = pytest.mark.usefixtures("intel_machine")
 
 
 def record(tmp_path, **options):
@@ -43,7 +22,8 @@ def record(tmp_path, **options):
     return rig.record(IntelCounters, tmp_path, lambda source: rig.wait_for_rows(source.folder, 2000), **options)
 
 
-def test_default_metrics_stay_on_the_recordings_clock_across_a_wrap(machine, tmp_path):
+@on_intel
+def test_default_metrics_stay_on_the_recordings_clock_across_a_wrap(tmp_path):
     data = record(tmp_path)
     expected = {
         "GPU EUs Active": (70, 0),
@@ -61,7 +41,8 @@ def test_default_metrics_stay_on_the_recordings_clock_across_a_wrap(machine, tmp
     assert not data.manifest.diagnostics
 
 
-def test_a_raw_counter_picks_its_group(machine, tmp_path):
+@on_intel
+def test_a_raw_counter_picks_its_group(tmp_path):
     data = record(tmp_path, metrics=["TLB_MISS", "TLB_MIS"])
     assert [(name, data.tracks[track].unit) for name, track in rig.counters(data).items()] == [("TLB_MISS", "events/s")]
     rig.check_wave(data, "TLB_MISS", 5e7, 0, MARGIN_NS)
@@ -69,13 +50,15 @@ def test_a_raw_counter_picks_its_group(machine, tmp_path):
     assert "no metric 'TLB_MIS' on this GPU (did you mean TLB_MISS" in message
 
 
-def test_counters_of_two_groups_say_which_is_left_out(machine, tmp_path):
+@on_intel
+def test_counters_of_two_groups_say_which_is_left_out(tmp_path):
     data = record(tmp_path, metrics=["eu-idle", "L3_HIT", "TLB_MISS"])
     assert list(rig.counters(data)) == ["GPU EUs Idle", "L3_HIT"]
     assert "TLB_MISS is in the group MemoryProfile" in rig.messages(data, "metric-left-out")[0]
 
 
-def test_tiles_are_told_apart_by_uuid(machine, tmp_path, monkeypatch):
+@on_intel
+def test_tiles_are_told_apart_by_uuid(tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN", "tiles")
     tiles = [Device(name=u, is_cpu=False, compute_units=8, pci_address=rig.ADDRESS, uuid=16 * u) for u in ("03", "04")]
     data = record(tmp_path, devices=tiles, metrics=["eu-active"])
@@ -85,7 +68,8 @@ def test_tiles_are_told_apart_by_uuid(machine, tmp_path, monkeypatch):
     ]
 
 
-def test_dropped_reports_are_counted(machine, tmp_path, monkeypatch):
+@on_intel
+def test_dropped_reports_are_counted(tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN", "drop")
     source = IntelCounters(tmp_path, Options())
     source.start(0)
@@ -97,7 +81,8 @@ def test_dropped_reports_are_counted(machine, tmp_path, monkeypatch):
     assert np.count_nonzero(start[1:] != end[:-1]) == 1
 
 
-def test_a_crash_keeps_the_samples_before_it(machine, tmp_path, monkeypatch):
+@on_intel
+def test_a_crash_keeps_the_samples_before_it(tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN", "crash")
     source = IntelCounters(tmp_path, Options())
     source.start(0)
@@ -108,14 +93,16 @@ def test_a_crash_keeps_the_samples_before_it(machine, tmp_path, monkeypatch):
     assert rig.messages(data, "sampler-failed") == [f"{source.name}: the sampler crashed (Aborted)"]
 
 
-def test_a_refused_streamer_says_why(machine, tmp_path, monkeypatch):
+@on_intel
+def test_a_refused_streamer_says_why(tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN", "refuse")
     (diagnostic,) = rig.record(IntelCounters, tmp_path, lambda _: None).manifest.diagnostics
     assert "zetMetricStreamerOpen gave 0x7ffffffe" in diagnostic.message
     assert "other profiler" in diagnostic.remedy
 
 
-def test_raw_counters_are_listed(machine, tmp_path):
+@on_intel
+def test_raw_counters_are_listed(tmp_path):
     offered = [counter.name for counter in IntelCounters(tmp_path, Options()).offered()]
     assert offered == ["XVE_ACTIVE", "XVE_STALL", "GPU_MEMORY_BYTE_READ", "L3_HIT", "L3_MISS", "TLB_MISS"]
 

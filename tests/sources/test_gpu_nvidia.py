@@ -10,29 +10,11 @@ from collectors.sources.gpu import check_metrics, nvidia
 from collectors.sources.gpu.nvidia import NvidiaCounters, NvidiaSensors
 from collectors.sources.gpu.nvidia.stamps import Stamps
 from tests.sources import gpu_stand_ins as rig
-from tests.sources.gpu_stand_ins.fixtures import root  # noqa: F401
+from tests.sources.gpu_stand_ins.fixtures import nvidia_libraries, nvidia_machine, root  # noqa: F401
 from trace_store.errors import GpulaneError
 
 MARGIN_NS = 100_000
-
-
-@pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("site") / "nvidia/cu13/lib"
-    rig.compile_library(folder / "libcupti.so.13", "nvidia.c")
-    for name in ("libcuda.so.1", "libnvidia-ml.so.1", "libnvperf_host.so", "libnvperf_target.so"):
-        (folder / name).symlink_to("libcupti.so.13")
-    return folder
-
-
-@pytest.fixture(autouse=True)
-def machine(root, libraries, monkeypatch):  # noqa: F811
-    rig.write_files(root, {"dev/nvidiactl": ""})
-    monkeypatch.setenv("PYTHONMALLOC", "debug")  # a write past a struct then ends the sampler
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))
-    monkeypatch.setenv("PYTHONPATH", str(libraries.parents[2]), prepend=os.pathsep)
-    monkeypatch.syspath_prepend(libraries.parents[2])
-    return root
+pytestmark = pytest.mark.usefixtures("nvidia_machine")
 
 
 def record(tmp_path, rows=2000, **options):
@@ -139,21 +121,19 @@ def test_raw_counters_are_listed(tmp_path):
     assert ("lts__t_sectors", "l2_sector", "A stand-in's counter") in NvidiaCounters(tmp_path, Options()).offered()
 
 
-def test_probe_gives_each_obstacles_fix(machine, tmp_path, monkeypatch):
+def test_probe_gives_each_obstacles_fix(root, tmp_path, monkeypatch):  # noqa: F811
     def remedy(**options):
         probe = NvidiaCounters(tmp_path, Options(**options)).probe()
         return None if probe.available else probe.remedy
 
     assert remedy() is None
     assert remedy(metrics=["none"]) == ""
-    rig.write_files(machine, {"proc/driver/nvidia/params": "RmProfilingAdminOnly: 1"})
+    rig.write_files(root, {"proc/driver/nvidia/params": "RmProfilingAdminOnly: 1"})
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert "NVreg_RestrictProfilingToAdminUsers=0" in remedy()
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if not Path(entry, "nvidia").exists()])
     assert remedy() == "pip install 'gpulane[nvidia]'"
-    rig.write_files(
-        machine, {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.216.01"}
-    )
+    rig.write_files(root, {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.216.01"})
     assert "580 or newer" in remedy()
 
 

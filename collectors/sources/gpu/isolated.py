@@ -6,7 +6,6 @@ finishes when its standard input ends, which it also does if the recorder dies.
 
 import os
 import select
-import signal
 import subprocess
 import sys
 import threading
@@ -18,6 +17,7 @@ from typing import ClassVar, NamedTuple
 
 import msgspec
 
+from collectors.launch import describe_failure
 from collectors.sources.base import Options
 from collectors.sources.gpu.series import MACHINE, Gpu, SeriesSource, note
 from trace_store.device_metrics import Metric
@@ -75,7 +75,7 @@ class IsolatedSource(SeriesSource):
             except subprocess.TimeoutExpired:
                 continue
             if status:
-                self._report(_failure(status, (self.folder / "output.txt").read_bytes()))
+                self._report(describe_failure(status, (self.folder / "output.txt").read_bytes()))
             return
         self._abandon("stopped answering")
 
@@ -88,7 +88,7 @@ class IsolatedSource(SeriesSource):
         except subprocess.TimeoutExpired:
             raise GpulaneError(f"{self.name} did not answer within {START_LIMIT_S:g} s") from None
         if done.returncode:
-            raise GpulaneError(f"{self.name} {_failure(done.returncode, done.stderr)}")
+            raise GpulaneError(f"{self.name} {describe_failure(done.returncode, done.stderr)}")
         return msgspec.json.decode(done.stdout.splitlines()[-1], type=list[Metric])
 
     def _command(self, function: str, *arguments: str) -> list[str]:
@@ -107,12 +107,6 @@ class IsolatedSource(SeriesSource):
 
     def _report(self, what: str) -> None:
         note(self.folder, MACHINE, Diagnostic(code="sampler-failed", message=f"{self.name}: the sampler {what}"))
-
-
-def _failure(status: int, output: bytes) -> str:
-    if status < 0:
-        return f"crashed ({signal.strsignal(-status)})"
-    return "failed: " + (output.decode(errors="replace").strip().splitlines() or [f"status {status}"])[-1]
 
 
 def run_each(session: Session, openers: list[tuple[Gpu, Callable[[], Callable[[], None]]]]) -> None:

@@ -1,4 +1,4 @@
-/* A Level Zero driver with one GPU that streams metrics. STAND_IN names a quirk: tiles, drop, refuse or crash. */
+/* A Level Zero driver with one GPU that streams metrics. STAND_IN names a quirk: tiles, drop, gap, refuse or crash. */
 #include <level_zero/ze_ddi.h>
 #include <level_zero/zet_ddi.h>
 #include <stdlib.h>
@@ -119,6 +119,7 @@ static ze_result_t read_reports(zet_metric_streamer_handle_t handle, uint32_t mo
     if (!*size) return *size = (count + 100) * sizeof(Report), ZE_RESULT_SUCCESS;
     if (++streamer->reads == 3 && quirk("crash")) abort();
     size_t dropped = streamer->reads == 3 && quirk("drop") ? 50 : 0;
+    if (count > 60 && quirk("gap")) dropped = 50;
     streamer->end += dropped * streamer->period;
     count = count - dropped < room ? count - dropped : room;
     for (size_t index = 0; index < count; index++)

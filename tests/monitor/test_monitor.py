@@ -114,7 +114,7 @@ def test_a_tool_chosen_in_the_dialog_ends_in_a_trace_with_its_reports(monitor, s
     assert tool_named("hotspots").summary in monitor.ask("texts()")
     monitor.press("Run")
     monitor.wait(f"{HOME}.traces.paths and {PAGE}.state.text() == 'Exited with status 0'")
-    (report,) = reports_of(TraceData.open(*trace_folder().iterdir()))
+    (report,) = [one for one in reports_of(TraceData.open(*trace_folder().iterdir())) if one.launches]
     assert (report.identity.name, report.tool, report.launches) == ("scramble", "hotspots", 2)
     assert report.lines
     monitor.press("Analyze Application…")

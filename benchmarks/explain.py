@@ -3,6 +3,7 @@
     python -m benchmarks.explain FOLDER [--commands N]... [--shape S]... [--script perfetto_load.js --bundle BUNDLE]
 
 The made-up traces are kept in FOLDER. Each command has two calls, and one more if it is waited for.
+Each time is the best of three.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from trace_store.data import TraceData
 from trace_store.model import COMMAND, SLICE, Category, Field, Track, rows
 from trace_store.writer import TraceWriter
 
-_BLOCK = 1 << 19
+_BLOCK, _RUNS = 1 << 19, 3
 _WAIT_EVERY = {"queued": 1024, "blocking": 1}  # the best and the worst case for walking the critical path
 
 
@@ -90,13 +91,18 @@ def main() -> None:
     if options.script:
         peer = formats.generated(options.folder, "bare", 5_000_000)  # the shape that it loads fastest
         if not options.generate:
-            loaded = json.loads(subprocess.check_output(["node", "--no-liftoff", options.script, options.bundle, peer]))
+            command = ["node", "--no-liftoff", options.script, options.bundle, peer]
+            loads = (json.loads(subprocess.check_output(command)) for _ in range(_RUNS))
+            loaded = min(loads, key=lambda load: load["load_s"])
             print(f"Perfetto loads 5,000,000 events in {loaded['load_s']:.2f} s and {loaded['peak_mb']:,} MB")
     for shape in options.shape or [*_WAIT_EVERY, "threads"]:
         for commands in options.commands or (1_000_000, 3_000_000, 10_000_000):
             path = trace_of(options.folder, shape, commands)
             if not options.generate:
-                (seconds, megabytes), count = measure(path), TraceData.open(path).command_count
+                (seconds, megabytes), count = (
+                    min(measure(path) for _ in range(_RUNS)),
+                    TraceData.open(path).command_count,
+                )
                 print(f"{shape:<9} {count:>11,} commands {seconds:6.2f} s {megabytes:6,} MB", flush=True)
 
 

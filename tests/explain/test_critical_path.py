@@ -12,7 +12,7 @@ from trace_store.analysis.explain.model import Cause
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.kernel_reports import LAUNCH, LAUNCHES
-from trace_store.model import Category, rows
+from trace_store.model import COMMAND, FLOW, SLICE, Category, FlowKind, rows
 
 
 def split(data, *span):
@@ -77,6 +77,41 @@ def test_any_range_adds_up_whatever_the_size_of_blocks(tmp_path, seed, monkeypat
             patch.setattr(spans.blocks, "__defaults__", (7,))
             assert explain(data, *span).explanation == analysis.explanation
             assert_adds_up(explain(data, *span))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_times_that_contradict_each_other_still_add_up(tmp_path, seed):
+    chance, machine = np.random.default_rng(seed), Machine(tmp_path)
+    writer, processes, tick = (
+        machine.writer,
+        [machine.process(seed % 2 or None), machine.process(0)],
+        30 * US * 20 ** (seed % 3),
+    )
+    threads = [Thread(machine, process).track for process in chance.choice(processes, 3).tolist()]
+    queues = [machine.queue(processes[0])]
+    queues += [machine.queue(processes[0], writer.manifest.tracks[queues[0]].parent), machine.queue(processes[1])]
+    calls = ["clFinish", "clEnqueueReadBuffer", "clEnqueueTask", "clBuildProgram", "clGetEventInfo", "clFlush"]
+    calls += ["clWaitForEvents", "clSetEventCallback", "clSetUserEventStatus", "clCreateBuffer", "clReleaseMemObject"]
+    names = [writer.name(call, Category.CALL) for call in calls] + [writer.name("task")]
+    count = int(chance.integers(1, 300))
+
+    def times():
+        start = START + tick * chance.integers(0, count, count)
+        return {"start": start, "end": start + tick * chance.integers(0, 4, count)}
+
+    host, track = times(), chance.choice(threads, count)
+    writer.add(rows(SLICE, track=track, name=chance.choice(names, count), **host))
+    kinds = [writer.name(kind.label, kind) for kind in (Category.KERNEL, Category.READ, Category.MARKER)]
+    own = {"track": chance.choice(queues, count), "name": chance.choice(kinds, count), "call": host["start"]} | times()
+    own |= {"call_track": np.where(chance.random(count) < 0.1, -1, track), "status": chance.random(count) < 0.1}
+    writer.add(rows(COMMAND, queued=own["start"], submit=own["start"], bytes=1 << chance.integers(0, 24, count), **own))
+    ends = {"from_track": track, "from_ns": host["start"], "to_track": track[::-1], "to_ns": host["start"][::-1]}
+    writer.add(rows(FLOW, kind=FlowKind.WAIT_LIST, **ends))
+    data = machine.save()
+    for span in ((None, None), (START + tick * count // 3, START + tick * (count // 2))):
+        assert_adds_up(explain(data, *span, delimiter=data.names[data.name[-1]]))
+        assert what_if(data, {"kernels": 1}, *span).saving_ns == 0
+        assert 0 <= (prediction := what_if(data, {"kernels": 3}, *span)).saving_ns <= prediction.wall_ns
 
 
 def test_many_threads_on_shared_devices_add_up(tmp_path):

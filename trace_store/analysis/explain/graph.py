@@ -67,12 +67,14 @@ class Graph:
         tracks = np.array([*self._chains, self._last_thread()], np.int32)
         self.track = np.repeat(tracks, [*(len(chain.row) for chain in chains), 1])
 
-        for chain, (nodes, commands) in zip(chains, awaited, strict=True):
+        for chain, waits in zip(chains, awaited, strict=True):
             chain.done = self.done[chain.first : chain.first + len(chain.row)]
             for block in blocks(len(chain.row) - 1):
                 earlier = chain.first + np.arange(block.start, block.stop)
                 self._connect(earlier + 1, earlier, chain.begin[1:][block])
-            self._connect(nodes, commands)
+            while waits:
+                own = waits.pop()
+                self._connect(chain.first + own.call, own.command)
         self._connect_wakes(wakes)
         self._connect_commands(dependencies)
         self._connect_end()
@@ -83,28 +85,31 @@ class Graph:
         times[is_command] = self.scene.start[nodes[is_command]]
         return times
 
-    def _add_chain(self, thread: Thread, waits: Waits, wakes: list[Wakes]) -> tuple[Ints, Ints]:
-        """Returns the nodes that wait in calls, and the commands that they wait for."""
+    def _add_chain(self, thread: Thread, waits: list[Waits], wakes: list[Wakes]) -> list[Waits]:
+        """Returns the waits, each with its place in the chain instead of its call."""
         waited, asked = np.zeros((2, len(thread.row)), bool)
-        waited[waits.call] = asked[waits.call[waits.asked]] = True
+        for own in waits:
+            waited[own.call] = asked[own.call[own.asked]] = True
         calls = np.flatnonzero(waited)
-        begin, done, row = np.full((3, 1 + len(calls) + sum(len(own.end) for own in wakes)), self.scene.start_ns)
+        begin, done, row = np.full((3, 1 + len(calls) + sum(len(w.end) for w in wakes)), self.scene.start_ns)
         in_calls, asleep = slice(1, 1 + len(calls)), slice(1 + len(calls), None)
         for column, known in ((begin, thread.start), (done, thread.end), (row, thread.row)):
             known.take(calls, out=column[in_calls], mode="clip")
         row[0] = row[asleep] = -1
         begin[asleep], done[asleep] = concatenated([w.begin for w in wakes]), concatenated([w.end for w in wakes])
-        nodes = search(calls, waits.call)
+        for own in waits:
+            own.call[:] = search(calls, own.call)
         if len(done) > len(calls) + 1:
             order = order_of(done)
-            begin, done, row, nodes = begin[order], done[order], row[order], order_of(order)[nodes]
+            begin, done, row, place = begin[order], done[order], row[order], order_of(order)
+            waits = [own._replace(call=place[own.call]) for own in waits]
         all_asked = np.count_nonzero(asked) == len(done) - 1  # as is usual, and then no copy is needed
         self.asked[thread.track] = (
             Spans(begin[1:], done[1:]) if all_asked else Spans(thread.start[asked], thread.end[asked])
         )
         self._chains[thread.track] = _Chain(self.count, begin, done, row)
         self.count += len(done)
-        return np.add(nodes, self.count - len(done), out=nodes), waits.command
+        return waits
 
     def _connect(self, target: Ints, source: Ints, time: Ints | None = None) -> None:
         """Edges that the times contradict are left out, which also keeps the graph free of cycles."""

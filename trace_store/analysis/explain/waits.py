@@ -70,20 +70,22 @@ class Dependencies:
                 waits = (data.start[thread.row[call]] == times) & (thread.role[call] == Role.WAIT)
                 self._awaited[track].append((call[waits], source[own][waits]))
 
-    def waits(self, thread: Thread) -> Waits:
-        data = self._scene.data
-        transfers = np.flatnonzero(thread.role == Role.TRANSFER)
-        blocking = transfers[data.details.column(data.detail[thread.row[transfers]], "blocking") > 0]
-        stated = [(blocking, thread.commands_at(data.start[thread.row[blocking]])), *self._awaited[thread.track]]
-        stated += self._finishes(thread)
-        call, command = (concatenated(list(column)) for column in zip(*stated, strict=True))
-        call, command = call[command >= 0], command[command >= 0]
+    def waits(self, thread: Thread) -> list[Waits]:
+        data, unexplained = self._scene.data, np.ones(len(thread.row), bool)
 
-        found = [Waits(call, command, np.ones(len(call), bool))]
-        unexplained = np.ones(len(thread.row), bool)
-        unexplained[call] = False
-        found += [self._inferred(thread, block, unexplained[block]) for block in blocks(len(thread.row))]
-        return Waits(*map(np.concatenate, zip(*found, strict=True)))
+        def stated(call: Ints, command: Ints) -> Waits:
+            call, command = call[command >= 0], command[command >= 0]
+            unexplained[call] = False
+            return Waits(call, command, np.ones(len(call), bool))
+
+        found = [stated(*pairs) for pairs in self._awaited[thread.track]]
+        for block in blocks(len(thread.row)):
+            transfers = block.start + np.flatnonzero(thread.role[block] == Role.TRANSFER)
+            blocking = transfers[data.details.column(data.detail[thread.row[transfers]], "blocking") > 0]
+            found.append(stated(blocking, thread.commands_at(data.start[thread.row[blocking]])))
+            found += [stated(*pairs) for pairs in self._finishes(thread, block)]
+            found.append(self._inferred(thread, block, unexplained[block]))
+        return [waits for waits in found if len(waits.call)]
 
     def _inferred(self, thread: Thread, block: slice, unexplained: Array) -> Waits:
         """Other APIs and tools do not say what a call waited for, but its end follows that command's."""
@@ -100,10 +102,10 @@ class Dependencies:
         kept = (ended > start) & (asked | follows) | (role == Role.WAIT) & (not scene.has_arguments)
         return Waits(block.start + calls[kept], last[kept], asked[kept])
 
-    def _finishes(self, thread: Thread) -> list[tuple[Ints, Ints]]:
+    def _finishes(self, thread: Thread, block: slice) -> list[tuple[Ints, Ints]]:
         """clFinish waits for whichever ends last of the commands enqueued on its queue before it."""
         data = self._scene.data
-        calls = np.flatnonzero(thread.role == Role.WAIT)
+        calls = block.start + np.flatnonzero(thread.role[block] == Role.WAIT)
         found = []
         for handle, own in grouped(calls, data.details.column(data.detail[thread.row[calls]], "queue")):
             if handle and (queue := self._queues.get((thread.process, handle))):
@@ -124,8 +126,10 @@ class Dependencies:
         queues = {}
         for key, parts in lanes.items():
             own, enqueued = in_order(concatenated(parts), scene.call)
-            is_latest = scene.end[own] == np.maximum.accumulate(scene.end[own])
-            queues[key] = enqueued, own[np.maximum.accumulate(np.arange(len(own)) * is_latest)]
+            if len(parts) > 1 or (own[1:] < own[:-1]).any():  # they ran out of order
+                is_latest = scene.end[own] == np.maximum.accumulate(scene.end[own])
+                own = own[np.maximum.accumulate(np.arange(len(own)) * is_latest)]
+            queues[key] = enqueued, own
         return queues
 
     def _last_ended(self, process: int, times: Ints) -> tuple[Ints, Ints]:

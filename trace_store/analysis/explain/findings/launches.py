@@ -63,10 +63,16 @@ def _turns(study: Study, thread: Thread) -> tuple[Ints, Ints, Ints]:
     if len(waits) < _FEWEST_BLOCKED:
         return NONE, NONE, NONE
     launches = np.flatnonzero(scene.is_kernel[thread.commands] & (thread.enqueued >= scene.start_ns))
-    waited = np.diff(search(waits.start, picked(thread.enqueued, launches))) > 0
-    alone = np.flatnonzero(waited & np.append(True, waited[:-1]) & (np.diff(launches) <= _MOST_COMMANDS_A_TURN))
-    first, stop, savings = launches[alone], launches[alone + 1], np.empty(len(alone), np.int64)
-    for block in blocks(len(alone)):
+    alone = np.ones(len(launches), bool)
+    alone[-1:] = False
+    for block in blocks(len(launches) - 1):
+        own = launches[block.start : block.stop + 1]
+        waited = np.diff(search(waits.start, thread.enqueued[own])) > 0
+        alone[block] &= waited & (np.diff(own) <= _MOST_COMMANDS_A_TURN)
+        alone[1:][block] &= waited
+    first, stop = launches[alone], launches[1:][alone[:-1]]
+    savings = np.empty(len(first), np.int64)
+    for block in blocks(len(first)):
         start, end = thread.enqueued[first[block]], thread.enqueued[stop[block]]
         busy = (stop[block] - first[block]) * _BACK_TO_BACK_NS
         for device, own in grouped(np.arange(len(start)), scene.device[thread.commands[first[block]]]):

@@ -17,7 +17,7 @@ from trace_store.model import DELAY, FAILED_CALLS, Array, Ints
 from trace_store.units import counted, format_bytes, format_duration
 
 _FEWEST_IN_LOOP, _MANY_IN_LOOP = 16, 100
-_FEWEST_LEAKED = 16
+_FEWEST_LEAKED = 8
 _SLOW_START_NS = 100_000_000
 
 

@@ -14,6 +14,7 @@ _SLACK_NS = 200  # a fit may break a bound by this much: host stamps and device 
 _LARGEST_STEP_NS = 1_000_000  # that a device's clock is believed to take at once
 _SHORTEST_BIN_NS = 2_000_000
 _MOST_BINS = 100_000
+_LAST_BIN = 10 * _MOST_BINS  # a capture's records reach beyond its span, and a damaged one's anywhere
 
 
 class HostClock:
@@ -99,7 +100,7 @@ class DeviceClock:
     def _tightest(self, device: Ints, host: Ints, call_start: Ints, sign: int) -> _Bounds:
         """Keeps the strictest bound in each bin of time: the highest for sign +1, the lowest for -1."""
         strictness = sign * (host - device - self._base)
-        bins = (call_start - call_start.min()) // self._bin_ns
+        bins = np.clip((call_start - call_start.min()) // self._bin_ns, 0, _LAST_BIN)
         best = np.full(bins.max() + 1, np.iinfo(np.int64).min)
         np.maximum.at(best, bins, strictness)
         chosen = np.flatnonzero(strictness == best[bins])

@@ -20,7 +20,7 @@ _MOST_NAMES, _MOST_LISTED = 5, 200
 _MISSES = {
     Miss.UNREACHABLE: ("the program could not reach the tool's process", ""),
     Miss.TIMEOUT: ("the tool did not answer in time", "Raise --timeout."),
-    Miss.CALLBACK: ("they were enqueued from a callback, which must not wait", ""),
+    Miss.CALLBACK: ("enqueued from a callback, which must not wait", ""),
 }
 
 

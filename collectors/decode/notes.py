@@ -9,6 +9,7 @@ import numpy as np
 from collectors.decode.stacks import source_lines
 from collectors.native import wire
 
+_MOST_LOST_TEXTS = 1 << 22
 _HEADER = struct.Struct("<" + "".join(wire.NOTE_HEADER[name].char for name in wire.NOTE_HEADER.names or ()))
 
 
@@ -55,7 +56,10 @@ def add_notes(data: bytes, notes: Notes) -> None:
         else:
             parts[number, kind][part] = payload
 
-    notes.texts += [""] * (max((number for number, _ in parts), default=0) + 1 - len(notes.texts))
+    new_ids = max((number for number, _ in parts), default=0) + 1 - len(notes.texts)
+    if new_ids > len(parts) + _MOST_LOST_TEXTS:
+        raise ValueError("a text's id is out of range")
+    notes.texts += [""] * new_ids
     for (number, _), pieces in parts.items():
         notes.texts[number] += b"".join(pieces[part] for part in sorted(pieces)).decode(errors="replace")
     notes.untraced |= {notes.texts[number] for number, kind in parts if kind == wire.Note.UNTRACED}

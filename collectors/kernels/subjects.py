@@ -53,11 +53,9 @@ class Subject:
         except Exception as error:
             self.reason = explained(error)
             if self.sourceless and "source" in self.reason:  # the tool cannot know why it has none
-                is_cached = self.program.binary and not (self.program.is_il or self.program.units)
-                self.reason, self.remedy = (
-                    self.sourceless,
-                    _CLEAR_CACHE if is_cached or self.program.is_recalled else "",
-                )
+                program = self.program
+                may_be_cached = program.is_recalled or (program.binary and not (program.is_il or program.units))
+                self.reason, self.remedy = self.sourceless, _CLEAR_CACHE if may_be_cached else ""
 
     @property
     def is_done(self) -> bool:

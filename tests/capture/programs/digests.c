@@ -1,4 +1,4 @@
-// Preloaded into a program that never shows its results: it prints a hash of each buffer as that is released.
+// Preloaded into a program that never shows its results: it fills each new buffer, and prints its hash at its release.
 #include "common.h"
 
 #include <dlfcn.h>
@@ -15,7 +15,7 @@ cl_mem clCreateBuffer(cl_context owner, cl_mem_flags flags, size_t size, void *h
     cl_mem made = REAL(clCreateBuffer)(owner, flags, size, host, error);
     if (!made || host) return made;
     cl_command_queue own = queue_on(owner);
-    CHECK(clEnqueueFillBuffer(own, made, &(int){0}, sizeof(int), 0, size & ~3ul, 0, NULL, NULL));
+    CHECK(clEnqueueFillBuffer(own, made, &(float){0.75f}, sizeof(float), 0, size & ~3ul, 0, NULL, NULL));
     clFinish(own), clReleaseCommandQueue(own);
     return made;
 }

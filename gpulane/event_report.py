@@ -141,9 +141,9 @@ def _document(data: TraceData, counts: EventCounts, kernels: dict[int, Breakdown
                 msgspec.structs.asdict(line.measure.kind)
                 | {"total": number(line.total), "share": line.share, "launches": line.launches, "failed": line.failed}
                 | {"by_core": {core: number(value) for core, value in by_core}}
-                | {"by_launch": dict(zip(numbers, map(number, by_launch.tolist()), strict=True))}
+                | {"by_launch": [*map(number, by_launch.tolist())]}
             )
-        return {"name": breakdown.kernel, "launches": breakdown.launches, **found}
+        return {"name": breakdown.kernel, "launches": breakdown.launches, "launch_numbers": numbers, **found}
 
     return {
         "device": counts.catalogue.device,

@@ -51,12 +51,12 @@ def test_json_has_sums_shares_and_hit_rates(data, report):
     branch = {
         "total": 200,
         "by_core": {"0": 200, "3": None},
-        "by_launch": {"1": 100, "2": 100},
+        "by_launch": [100, 100],
         "failed": 1,
         "launches": 2,
     }
     assert events["branch"].items() >= branch.items()
-    assert events["load"]["by_launch"] == {"1": 300, "2": None}
+    assert (blur["launch_numbers"], events["load"]["by_launch"]) == ([1, 2], [300, None])
     assert [(rate["name"], rate["total"], rate["basis"]) for rate in blur["hit_rates"]] == [
         ("L2 hit rate", 75, "sampled")
     ]

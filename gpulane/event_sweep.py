@@ -47,6 +47,10 @@ class Sweep:
     def has_saved(self) -> bool:
         return self._first is not None
 
+    @property
+    def has_counts(self) -> bool:
+        return bool(self._tally.counted())
+
     def run(self, passes: list[list[str]]) -> None:
         for number, names in enumerate(passes, 1):
             title = f"pass {number} of {len(passes)}"

@@ -139,7 +139,8 @@ class _Counter(Counter):
         ran: dict[int, int] = defaultdict(int, {} if counted else {tid: own.ran for tid, own in polled.items()})
         for (tid, _), values in counted.items():
             ran[tid] += values[_ON_CORE]
-        idle = self._launch.tid if only_waited(self._launch.tid, ran) else None
+        has_offspring = counted and now.keys() - self._totals.keys()  # their counts may be among the launcher's
+        idle = self._launch.tid if only_waited(self._launch.tid, ran) and not has_offspring else None
 
         by_core: dict[int, Array] = defaultdict(lambda: np.zeros(len(self._events)))
         is_scaled = False

@@ -3,8 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from collectors.drivers import Driver, drivers
-from collectors.events.base import Missing
-from collectors.events.offer import Survey, survey
+from collectors.events.offer import Offer, Survey, survey
 from collectors.kernels.base import CannotInspect, DeviceName, Kernel
 from collectors.kernels.device import on_device
 from collectors.loader import find_loader
@@ -59,7 +58,7 @@ def _survey_of(device: DeviceName, events: Events) -> Survey:
     try:
         return on_device(Kernel(identity=Identity(name=""), device=device), survey, device, events)
     except CannotInspect as error:
-        return Survey(device, [], [], [Missing([], str(error))])
+        return Offer(device, events.stall_threshold, str(error)).survey(events.chosen)
 
 
 def surveys_of(devices: list[DeviceName], events: Events) -> list[Survey]:

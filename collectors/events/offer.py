@@ -52,12 +52,13 @@ def check_events(events: Events) -> None:
 class Offer:
     """It loads the vendor's library, so a GPU's belongs in a process that may crash."""
 
-    def __init__(self, device: DeviceName, threshold: int) -> None:
+    def __init__(self, device: DeviceName, threshold: int, failure: str = "") -> None:
+        """With a `failure`, the hardware is left alone for that reason."""
         self.device = device
         self.hardware: Hardware | None = None
         try:
-            self.hardware = _hardware_of(device, threshold)
-            self._missing = list(self.hardware.missing)
+            self.hardware = None if failure else _hardware_of(device, threshold)
+            self._missing = list(self.hardware.missing) if self.hardware else [Missing([], failure)]
         except (GpulaneError, OSError) as error:
             self._missing = [as_missing(error, [])]
         self.events = dict(self.hardware.events) if self.hardware else {}
@@ -66,21 +67,22 @@ class Offer:
 
     def survey(self, words: list[str]) -> Survey:
         chosen: dict[str, EventKind] = {}
-        missing = []
+        lacks: dict[tuple[str, str], list[str]] = {}
         for word in words:
             found = [kind for kind in self.events.values() if _stands_for(word, kind)]
             if not found and self.hardware and (own := self.hardware.find(word)):
                 found = [own]
             chosen |= {kind.name: kind for kind in found}
-            missing += self._lacking(word, bool(found))
+            for names, reason, remedy in self._lacking(word, bool(found)):
+                lacks.setdefault((reason, remedy), []).extend(names)
         order = {name: place for place, name in enumerate(self.events)}
         names = sorted(chosen, key=lambda name: order.get(name, len(order)))
         measured = [name for name in names if name not in modelled.EVENTS]
         passes = fewest_passes(measured, self.hardware.fits) if self.hardware else []
         # The rewritten kernel would disturb the hardware's counts.
         passes += filter(None, [[name for name in names if name in modelled.EVENTS]])
-        distinct = list({str(one): one for one in missing}.values())
-        return Survey(self.device, [chosen[name] for name in names], passes, distinct)
+        missing = [Missing(list(dict.fromkeys(lacking)), *why) for why, lacking in lacks.items()]
+        return Survey(self.device, [chosen[name] for name in names], passes, missing)
 
     def _lacking(self, word: str, has_some: bool) -> list[Missing]:
         is_wide = word == ALL or word.lower() in _GROUPS
@@ -88,8 +90,12 @@ class Offer:
         whole = [one for one in self._missing if not one.names]
         if has_some or named:
             return named + whole * is_wide
-        reason = f"{self.device.name} has no such event{_hint(word, self.events)}"
-        return [one._replace(names=[word]) for one in whole] or [Missing([word], reason, f"{_LISTED}.")]
+        own_kind = cpu_events.NAMES if self.device.is_cpu else nvidia_events.NAMES
+        is_foreign = word.lower() in _OWN_NAMES and word.lower() not in own_kind
+        if whole and not is_foreign:
+            return [one._replace(names=[word]) for one in whole]
+        reason = f"{self.device.name} has no such event" + _hint(word, self.events) * (not is_foreign)
+        return [Missing([word], reason, f"{_LISTED}, and `gpulane events --device` plans for another device.")]
 
 
 def survey(_: object, device: DeviceName, events: Events) -> Survey:

@@ -132,10 +132,11 @@ def events(
     try:
         report_events(load(output), stem=stem, chosen=[], as_json=as_json, table=table, plots=plots, overwrite=force)
     except GpulaneError as error:
-        for note in sweep.notes:
-            if not note.code.startswith("events-"):  # the error has those
-                say(f"{note.message} {note.remedy}".strip())
-        say(str(error))
+        reasons = [f"{note.message} {note.remedy}".strip() for note in sweep.notes]
+        for line in (
+            (str(error),) if sweep.has_counts or not reasons else dict.fromkeys([*reasons, "nothing was counted"])
+        ):
+            say(line)
         exit_as(sweep.status or 1)
     exit_as(sweep.status)
 
@@ -204,7 +205,7 @@ def _count_in_replays(sweep: "Sweep", capture: Path | None, cleanup: ExitStack) 
         folder = cleanup.enter_context(Scratch(sweep.output.parent))
         capture, wishes.launches = folder / "capture.gpulane", ""
         say("running the program once, to capture its launches")
-        kernels = replace(profile.kernels, tool="capture", settings={})
+        kernels = replace(profile.kernels, tool="capture", launches=profile.kernels.launches or "1-", settings={})
         sweep.capture(capture, replace(profile, kernels=kernels, events=Events()))
     profile.kernels = Kernels(settings=profile.kernels.settings)
 

@@ -152,7 +152,7 @@ def test_counts_are_added_and_earlier_ones_stay(tmp_path):
     done = events("--add", "-e", "task-time", "-o", "t.gpulane", *program)
     assert "added as further ones" in done.stdout
     assert totals()[earlier.index].tolist() == earlier.tolist()
-    assert list(totals()["copy"].index) == [("task-time", n) for n in (1, 2, 3, 4)] + [("minor-faults", 2)]
+    assert set(totals()["copy"].index) == {("minor-faults", 2), *(("task-time", number) for number in (1, 2, 3, 4))}
     assert len(gpulane.open("t.gpulane").commands()) == 3
 
 
@@ -165,7 +165,20 @@ def test_replays_stand_in_for_reruns(tmp_path):
 
 
 def test_a_capture_is_replayed():
-    run_gpulane("kernels", "--tool", "capture", "-o", "c.gpulane", "--", "app", "copy:64", "copy:128", check=True)
+    run_gpulane(
+        "kernels",
+        "--tool",
+        "capture",
+        "--launches",
+        "1-",
+        "-o",
+        "c.gpulane",
+        "--",
+        "app",
+        "copy:64",
+        "copy:128",
+        check=True,
+    )
     done = events("--replay", "c.gpulane", "--launches", "2", "-e", "modelled-loads", "-o", "t.gpulane")
     assert "captures that you trust" in done.stderr
     assert totals().tolist() == [128]

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from msgspec.structs import asdict
 
 from gpulane.text_tables import aligned, elided, printable, side_by_side
-from trace_store.analysis.kernel_findings import Findings, format_measure, hash_text, identity_text, title_of
+from trace_store.analysis.kernel_findings import Findings, cell_text, format_measure, hash_text, identity_text, title_of
 from trace_store.data import TraceData
 from trace_store.kernel_reports import KernelReport, Line, Place, reports_of
 from trace_store.units import counted
@@ -124,7 +124,7 @@ def _hot_lines(findings: Findings, top: int | None, brief: bool) -> Iterator[str
         columns.append(aligned(["Share", *(f"{findings.share(line):.1%}" for line in shown)]))
     measures = [measure for measure in findings.columns if any(line.values.get(measure.key) for line in shown)]
     for measure in measures[: _BRIEF_COLUMNS if brief else None]:
-        cells = (format_measure(measure, line.values.get(measure.key)) for line in shown)
+        cells = (cell_text(measure, line.values.get(measure.key)) for line in shown)
         columns.append(aligned([*map(printable, (title_of(measure), *cells))]))
     columns.append(["Source", *(_source(findings.text(line.place)) + _remark(line) for line in shown)])
     yield from side_by_side(columns)

@@ -43,6 +43,11 @@ def format_measure(measure: Measure, value: float | None) -> str:
     return format_value(value, measure.unit)
 
 
+def cell_text(measure: Measure, value: float | None) -> str:
+    """For a line. Most lines do none of most things, so such zeros are left blank; a rate of 0 is news."""
+    return "" if value == 0 and measure.key != "count" and measure.unit in ("", "B") else format_measure(measure, value)
+
+
 class Findings:
     """A report from a file may name places and measures that it does not hold; those read as blank or by their keys."""
 

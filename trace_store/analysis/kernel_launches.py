@@ -57,7 +57,7 @@ def hashes_of(data: TraceData, rows: Ints) -> Array:
 
 
 def device_of(data: TraceData, row: int) -> str:
-    return data.tracks[data.tracks[data.track_of(row)].parent].name
+    return data.tracks[data.tracks[int(data.track_of(row))].parent].name
 
 
 def report_for(data: TraceData, row: int | None) -> int | None:

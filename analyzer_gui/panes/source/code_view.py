@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication, QHeaderView, QStyle, QStyledItemDele
 from analyzer_gui import markup
 from analyzer_gui.panes.source.listing import Listing
 from analyzer_gui.theme import colour, current_theme
-from trace_store.analysis.kernel_findings import Findings, format_measure, meaning_of, title_of
+from trace_store.analysis.kernel_findings import Findings, cell_text, format_measure, meaning_of, title_of
 from trace_store.kernel_reports import Fault, Line, Measure, Place
 
 _Role, _Align = Qt.ItemDataRole, Qt.AlignmentFlag
@@ -101,7 +101,7 @@ class CodeModel(QAbstractTableModel):
             return ""
         if column > self.source_column:
             return _opcodes(line.assembly)
-        return format_measure(measure := self.measures[column - _HEAT], line.values.get(measure.key))
+        return cell_text(measure := self.measures[column - _HEAT], line.values.get(measure.key))
 
     def data(self, index: _Index, role: int = _Role.DisplayRole) -> Any:
         if role == _Role.DisplayRole:

@@ -7,7 +7,7 @@ from typing import Any
 from analyzer_gui import markup
 from analyzer_gui.panes.table import TableColumn
 from analyzer_gui.theme import current_theme
-from trace_store.analysis.kernel_findings import Findings, format_measure, hash_text, meaning_of, title_of
+from trace_store.analysis.kernel_findings import Findings, cell_text, format_measure, hash_text, meaning_of, title_of
 from trace_store.kernel_reports import Line, Measure, Place
 from trace_store.model import Ints
 
@@ -23,7 +23,7 @@ def ranking_columns(findings: Findings) -> list[TableColumn]:
 
     def measured(measure: Measure) -> TableColumn:
         largest = max(line.values.get(measure.key, 0) for line in ranking)
-        read, text = each(lambda line: line.values.get(measure.key)), partial(format_measure, measure)
+        read, text = each(lambda line: line.values.get(measure.key)), partial(cell_text, measure)
         return TableColumn(measure.key, title_of(measure), read, text, text(largest) + "8", meaning_of(measure))
 
     def where(line: Line) -> str | int:

@@ -28,7 +28,7 @@ EMPTY_KERNEL_NS = 10_000  # a kernel that takes less than this is mostly the cos
 COMPILING_NS = 10_000_000  # some drivers finish building a kernel when it is first launched, which takes this or more
 _IDLE_WAIT_NS = 1_000_000  # a wait this long for no command is the driver at other work
 _START_NS = 1_000_000_000  # what a runtime may take to start or to exit; more is the program's own work
-_BOOKKEEPING = (Category.MARKER, Category.BARRIER, Category.PRESENT)
+_BOOKKEEPING = (Category.MARKER, Category.BARRIER)
 _CAUSE_OF_CATEGORY = np.array(
     [Cause.TRANSFERS if c in TRANSFERS else Cause.LAUNCHES if c in _BOOKKEEPING else Cause.KERNELS for c in Category],
     np.uint8,

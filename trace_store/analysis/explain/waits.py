@@ -208,7 +208,7 @@ class Dependencies:
                 woken &= following[at] >= end
             command, finished = self._last_ended(thread.process, end if by_commands else NONE)
             if by_commands:
-                command[(finished <= begin) | (end - finished > _CALLBACK_NS)] = -1
+                command[(finished <= begin) | (end - finished > np.maximum(_CALLBACK_NS, (end - begin) // 4))] = -1
             else:
                 command = np.full(len(end), -1)
             wakes = Wakes(begin, end, track[at], np.minimum(following[at], end), command)

@@ -8,6 +8,7 @@ import numpy as np
 from trace_store.analysis.explain.findings.base import Study, figure
 from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import Cause, Example, Finding
+from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.trail import OWN_CODE, Tally, Trail
 from trace_store.analysis.frames import Frames, frames_of
@@ -15,11 +16,11 @@ from trace_store.units import counted, format_duration
 
 _FEWEST_FRAMES, _RATIO = 8, 2
 _MOST_STUDIED, _MOST_LISTED = 24, 6
+_HELD_UP = "Look at the threads' states there: the driver, the window system or another program held the frame up."
 _NEXT_STEPS = {
     Cause.HOST: "Move that work to another thread, or spread it over several frames.",
     Cause.KERNELS: "Spread that work over several frames, or run it on another queue without waiting for it.",
     Cause.TRANSFERS: "Move that data ahead of time, or a piece in each frame.",
-    Cause.LAUNCHES: "Look at the threads' states there: the driver or the system held the commands up.",
     Cause.BUILDS: "Build the program, and launch each of its kernels once, before the first frame.",
     Cause.SETUP: "Create contexts and queues before the first frame.",
 }
@@ -53,7 +54,7 @@ def hitches(study: Study) -> Iterator[Finding]:
             evidence=f"A usual frame takes {format_duration(frames.median_ns)}, unlike frame{'s' * (len(found) > 1)} "
             f"{', '.join(listed)}{' and more' * (len(found) > len(listed))}. In frame {frames.index[worst]}, {what} "
             f"took {format_duration(spent)} instead of {format_duration(usual[cause, name])}.",
-            next_step=_NEXT_STEPS.get(cause, _NEXT_STEPS[Cause.HOST]),
+            next_step=_HELD_UP if name in study.names_of(Role.PRESENT) else _NEXT_STEPS.get(cause, _HELD_UP),
             saving_ns=int((frames.cpu_ns[own_frames] - frames.median_ns).sum()),
             subject=name * (name != OWN_CODE),
             count=len(found),

@@ -117,18 +117,25 @@ def host_code(study: Study) -> Iterator[Finding]:
     pacing = study.names_of(Role.PRESENT)
     parts = [(name, time) for (cause, name), time in tally.most_common() if cause == Cause.HOST and name not in pacing]
     total = sum(time for _, time in parts)
-    saving = total - study.blamed_host_ns
+    if total < _HOST_SHARE * study.work_ns:
+        return
     stretches = {track: own for track, whole in trail.stretches.items() if len(own := whole.clipped(start, end))}
-    if not scene.count or not stretches or saving < _HOST_SHARE * study.work_ns or not study.is_worth(saving):
+    # While the device is at work too, a faster host gains nothing.
+    overlapped = max(
+        sum(int(busy.within(own.start, own.end).sum()) for own in stretches.values()) for busy, _ in scene.busy.values()
+    )
+    saving = total - study.blamed_host_ns - overlapped
+    if not stretches or saving < _HOST_SHARE * study.work_ns or not study.is_worth(saving):
         return
     asleep = sum(_asleep(study, track, own) for track, own in stretches.items())
     track, own = max(stretches.items(), key=lambda entry: entry[1].total)
     longest = int((own.end - own.start).argmax())
-    evidence = f"The device waits while the host spends {format_duration(total)} between commands."
+    idle = percent(total - overlapped, total)
+    evidence = f"The host spends {format_duration(total)} between commands, and the device is idle for {idle} of that."
     if named := [
         f"{name} ({format_duration(time)})" for name, time in parts[:3] if name != OWN_CODE and 10 * time > total
     ]:
-        evidence += f" That includes {', '.join(named)}."
+        evidence += f" It includes {', '.join(named)}."
     if 4 * asleep > total:
         evidence += f" For {percent(min(asleep, total), total)} of it the thread sleeps: on input, a lock or a timer."
     yield Finding(

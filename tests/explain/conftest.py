@@ -1,0 +1,14 @@
+import tarfile
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def h100(tmp_path_factory):
+    """What `python -m benchmarks.twins` recorded on an H100."""
+    folder = tmp_path_factory.mktemp("h100")
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "h100_twins.tar.xz") as archive:
+        for member in archive:
+            (folder / member.name).write_bytes(archive.extractfile(member).read())
+    return folder

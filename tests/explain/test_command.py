@@ -1,0 +1,104 @@
+"""`gpulane explain`, on recordings and on other tools' files."""
+
+import json
+import shlex
+
+import pytest
+
+from collectors.loading import load
+from tests.explain.simulator import MS, simple
+from tests.explain.test_critical_path import assert_adds_up
+from tests.support import run_gpulane
+from trace_store.analysis.explain import explain
+
+
+def explained(*arguments):
+    finished = run_gpulane("explain", *arguments, "--json")
+    assert (finished.returncode, finished.stderr) == (0, "")
+    return json.loads(finished.stdout)
+
+
+def test_a_healthy_program_gets_a_short_answer(h100):
+    lines = run_gpulane("explain", h100 / "serial_transfers-fixed.gpulane").stdout.splitlines()
+    assert lines[0].startswith("Bound by kernels: ")
+    assert "No findings." in lines
+    assert len(lines) < 20
+
+
+def test_a_finding_gives_the_range_that_shows_it(h100):
+    trace = h100 / "hitches-planted.gpulane"
+    (line,) = (line for line in run_gpulane("explain", trace).stdout.splitlines() if "See: gpulane view" in line)
+    found = explained(*shlex.split(line)[3:])
+    assert [finding["count"] for finding in found["findings"]] == [1]
+
+
+def test_a_frame_and_what_if(h100):
+    found = explained(h100 / "hitches-planted.gpulane", "--frame", 11, "--what-if", "iterate = 2x")
+    assert (found["bound_by"], found["findings"][0]["code"]) == ("kernels", "hitches")
+    assert found["what_if"]["predicted_ns"] == pytest.approx((found["end_ns"] - found["start_ns"]) / 2, rel=0.01)
+
+
+def test_names_stay_text_and_nothing_is_overwritten(tmp_path):
+    machine, thread, queue = simple(tmp_path)
+    thread.enqueue(queue, "<b>a=b\x1b[2J", MS)
+    machine.save()
+    trace, page = tmp_path / "simulated.gpulane", tmp_path / "page.html"
+    text = run_gpulane("explain", trace, "--what-if", "<b>a=b\x1b[2J=4").stdout
+    assert "\x1b" not in text
+    assert "750 µs less" in " ".join(text.split())
+    assert run_gpulane("explain", trace, "--html", page).returncode == 0
+    assert "&lt;b&gt;a=b" in page.read_text()
+    assert "already exists" in run_gpulane("explain", trace, "--html", page).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--what-if", "iterate"], "like blur=2"),
+        (["--frame", "1"], "has no frames"),
+        (["--frame", "999", "--frame-delimiter", "iterate"], "there is no frame 999"),
+        (["--from", "1h"], "past the end"),
+    ],
+)
+def test_bad_options_get_a_clear_error(h100, options, message):
+    finished = run_gpulane("explain", h100 / "leak-fixed.gpulane", *options)
+    assert finished.returncode == 1
+    assert message in finished.stderr
+
+
+def test_an_imported_trace_has_its_waits_inferred(tmp_path):
+    def event(cat, name, pid, start, length, **args):
+        return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": 7, "ts": start, "dur": length, "args": args}
+
+    events = [
+        event("cuda_runtime", "cudaFree", 1, 0, 50_000),
+        event("cuda_runtime", "cudaLaunchKernel", 1, 50_000, 5, correlation=1),
+        event("kernel", "gemm", 0, 50_010, 4000, correlation=1),
+        event("cuda_runtime", "cudaStreamSynchronize", 1, 50_100, 3915),
+        event("cpu_op", "aten::item", 1, 54_015, 1000),
+    ]
+    (tmp_path / "kineto.json").write_text(json.dumps(events))
+    found = explained(tmp_path / "kineto.json", "--what-if", "gemm=2")
+    times = {share["cause"]: share["time_ns"] for share in found["split"] if share["time_ns"]}
+    assert times == {"setup": 50 * MS, "kernels": 4 * MS, "host": MS, "launches": 15_000}
+    assert found["what_if"]["saving_ns"] == 2 * MS
+    assert "inferred" in found["caveats"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "bound_by"),
+    [
+        ("chrome/clintercept_h100.json", "builds"),
+        ("chrome/kineto_2021_string_tids.json", "host"),
+        ("chrome/kineto_cuda_alexnet.json.gz", "host"),
+        ("chrome/kineto_ns_resolution.json.gz", "kernels"),
+        ("chrome/rocprof_v1_hip_hsa.json", "host"),
+        ("chrome/tau_opencl_unclosed.json", "host"),
+        ("dma/amdgpu_trace.txt.gz", "host"),
+        ("metrics/oneprof_raw_metrics.csv", "host"),
+    ],
+)
+def test_other_tools_files_add_up_and_say_what_was_not_judged(samples, name, bound_by):
+    assert_adds_up(analysis := explain(load(samples / name)))
+    assert analysis.explanation.bound_by == bound_by
+    assert analysis.explanation.caveats

@@ -13,6 +13,7 @@ from trace_store.analysis.explain.model import Cause, Explanation, Prediction
 from trace_store.analysis.metrics import Reading, energy, kernel_metrics, metrics_during
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.kernel_results import KernelResult, results_of
 from trace_store.model import Array
 
 
@@ -76,6 +77,10 @@ class Trace:
     def faults(self) -> pd.DataFrame:
         """One row per race, overrun or poor access pattern."""
         return kernel_tables.faults(self._data)
+
+    def kernel_results(self, kernel: str | None = None) -> list[KernelResult]:
+        """For each launch, the buffers that a routine filled, or the address trace."""
+        return results_of(self._data, kernel)
 
     def events(self) -> pd.DataFrame:
         """One row per hardware event count."""

@@ -98,9 +98,7 @@ def variable_behind(node: Node) -> Node | None:
     """The pointer or array that an address is computed from."""
     while (node := node.bare).kind != Kind.NAME:
         addresses = [operand for operand in node.operands if operand.type.form == "pointer"]
-        if node.kind == Kind.UNARY and node.operator == "&":
-            node = node.operands[0]
-        elif node.kind == Kind.MEMBER and not addresses:
+        if (node.kind == Kind.UNARY and node.operator == "&") or (node.kind == Kind.MEMBER and not addresses):
             node = node.operands[0]
         elif len(addresses) == 1 and node.kind in (Kind.SUBSCRIPT, Kind.UNARY, Kind.BINARY, Kind.CAST, Kind.MEMBER):
             node = addresses[0]

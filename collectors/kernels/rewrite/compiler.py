@@ -29,24 +29,27 @@ def answer(device: "cl.Device", options: str, conditions: list[str]) -> dict[str
     """Evaluates preprocessor conditions. A later one may be nonsense from a branch that the device never takes."""
     import pyopencl as cl
 
+    context = cl.Context([device])
     kernel = "__kernel void {}(__global int *p) {{ *p = 0; }}\n".format
     source = "".join(f"#if {text}\n{kernel(f'yes{number}')}#endif\n" for number, text in enumerate(conditions))
     try:
-        program = build(cl.Context([device]), source + kernel("always"), options)
+        names = str(build(context, source + kernel("always"), options).get_info(cl.program_info.KERNEL_NAMES))
     except CannotInspect as error:
         if len(conditions) == 1:
             raise CannotInspect(f"the device could not evaluate `#if {conditions[0]}`: {error}") from None
         return answer(device, options, conditions[: len(conditions) // 2])
-    names = {kernel.function_name for kernel in program.all_kernels()}
-    return {text: f"yes{number}" in names for number, text in enumerate(conditions)}
+    return {text: f"yes{number}" in names.split(";") for number, text in enumerate(conditions)}
 
 
-def try_building(device: "cl.Device", source: str, options: str, name: str) -> None:
+def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> str:
     import pyopencl as cl
 
+    context = cl.Context([device])
     try:
-        program = build(cl.Context([device]), source, options)
-    except CannotInspect as error:
-        raise CannotInspect(f"the rewritten kernel does not build: {error}") from None
-    if name not in {kernel.function_name for kernel in program.all_kernels()}:
-        raise CannotInspect("the rewritten program lacks the kernel")
+        kernel = cl.Kernel(build(context, source, options), name)
+    except (CannotInspect, cl.Error) as error:
+        return f"the rewritten kernel does not build: {error}"
+    needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
+    if needed > device.local_mem_size:
+        return f"the rewritten kernel needs {needed:,} bytes of local memory, of {device.local_mem_size:,}"
+    return ""

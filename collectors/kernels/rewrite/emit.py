@@ -86,7 +86,7 @@ def _pass_context(program: Program, functions: list[Function], edits: Edits) -> 
         _add_parameter(declaration, "gpulane_context *gpulane_c", edits)
         attributes = [child for child in declaration.children if child.is_attribute]
         for attribute in attributes:
-            if _KERNEL_ONLY.match(attribute.text) and attribute.start >= declaration.start - 200:
+            if _KERNEL_ONLY.match(attribute.text):
                 edits.replace((attribute.start, attribute.end))
         if not any("noinline" in attribute.text for attribute in attributes):  # so the state can stay in registers
             edits.wrap((declaration.start, declaration.end), "__attribute__((always_inline)) ", "", Layer.BRACES)

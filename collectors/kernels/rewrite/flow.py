@@ -8,13 +8,14 @@ from itertools import count
 
 from collectors.kernels.base import CannotInspect
 from collectors.kernels.rewrite import operations
-from collectors.kernels.rewrite.accesses import Use, use_of_call, use_of_lvalue
+from collectors.kernels.rewrite.accesses import Use, is_component, use_of_call, use_of_lvalue
 from collectors.kernels.rewrite.graph import ENTRY, EXIT, Function, Spot, Stretch
 from collectors.kernels.rewrite.syntax import Kind, Node, Program, end_of_statement, start_of_statement
 from collectors.kernels.rewrite.tables import Work
 
 _TRIPS = 8  # the guess for every loop
 _CHANCES = {"==": 0.1, "!=": 0.9, "<": 0.8, "<=": 0.8, ">": 0.2, ">=": 0.2}  # most comparisons guard a range
+_JUMPS = (Kind.GOTO, Kind.BREAK, Kind.CONTINUE, Kind.RETURN)
 _PLAIN_TRUTH = re.compile(r"(\d+)[uUlL]*|(true)|false")
 
 
@@ -49,6 +50,7 @@ class _Walk:
         self._labels: dict[str, int] = {}
         self._breaks: list[list[Stretch]] = []
         self._continues: list[list[Stretch]] = []
+        self._before_choice: dict[Stretch, Stretch] = {}
         self._switches: list[_Switch] = []
         self._now = self._stretch(ENTRY, 1)
         self._statement(self.function.body)
@@ -78,11 +80,15 @@ class _Walk:
         left, self._now = self._now, self._stretch(next(self._junctions), 0)
         return left
 
+    def _counted(self) -> Stretch:
+        """The rest of an expression has no place for a hook, but runs as often as what came before its choice."""
+        return self._now if self._now.spot else self._before_choice.get(self._now, self._now)
+
     def _work(self, offset: int) -> Work:
-        place = self._place(offset)
-        if not self._now.work:
-            self.function.blocks.append(self._now)
-        return self._now.work.get(place) or self._now.work.setdefault(place, Work(place=place))
+        place, stretch = self._place(offset), self._counted()
+        if not stretch.work:
+            self.function.blocks.append(stretch)
+        return stretch.work.get(place) or stretch.work.setdefault(place, Work(place=place))
 
     def _body(self, node: Node) -> None:
         if node.kind != Kind.COMPOUND:
@@ -117,7 +123,7 @@ class _Walk:
             case Kind.LABEL:
                 self._join([self._now], self._label(node.name))
                 self._statement(node.children[-1])
-            case Kind.GOTO | Kind.BREAK | Kind.CONTINUE | Kind.RETURN:
+            case jump if jump in _JUMPS:
                 self._jump(node)
             case Kind.DECLARATION:
                 self.function.variables += [(child, span) for child in node.children if child.kind == Kind.VARIABLE]
@@ -262,15 +268,17 @@ class _Walk:
         self.function.branches.append((self._place(node.start), outcomes))
         return outcomes[:1], outcomes[1:]
 
-    def _choice(self, condition: Node, *arms: Node | None) -> None:
-        ends = []
-        for arrivals, arm in zip(self._condition(condition), arms, strict=True):
-            if arm:
-                self._join(arrivals)
-                self._work(arm.start)
-                self._expression(arm)
-            ends += [self._now] if arm else arrivals
-        self._join(ends)
+    def _choice(self, whole: Node, condition: Node, *arms: Node) -> None:
+        before, ends = self._counted(), []
+        outcomes = self._condition(condition)
+        for arrivals, arm, outcome in zip(outcomes, arms, ("true", "false"), strict=False):
+            self._join(arrivals).offer(Spot("true" if outcome == "true" else "false", (condition.start, condition.end)))
+            self._work(arm.start)
+            self._expression(arm)
+            ends.append(self._now)
+        self._join(ends or [*outcomes[0], *outcomes[1]])
+        if "{" not in whole.text or not any(node.kind in _JUMPS for node in whole.walk()):
+            self._before_choice[self._now] = before
 
     def _expression(self, node: Node) -> None:
         if node.is_constant:
@@ -278,9 +286,9 @@ class _Walk:
         operands = node.operands
         match node.kind:
             case Kind.BINARY if _is_short_circuit(node):
-                self._choice(node, None, None)
+                self._choice(node, node)
             case Kind.CONDITIONAL if operands[0].type.form != "vector":
-                self._choice(*operands)
+                self._choice(node, *operands)
             case Kind.UNEXPOSED if len(operands) == 4 and operands[0].start == operands[1].start:
                 raise self._refuse(node, "`?:` without its middle operand is not supported")
             case Kind.BLOCK_LITERAL | Kind.GENERIC_SELECTION:
@@ -292,16 +300,9 @@ class _Walk:
                 if node.type.space == "global":
                     self._check_global(node)
             case _:
-                # What follows a choice runs as often as what precedes it, and there a probe has a place.
-                stretch = self._now
                 for operand in operands:
                     self._expression(operand)
-                if not self._now.spot and stretch.spot and not _jumps_out(node, stretch is self._now):
-                    after, self._now = self._now, stretch
-                    self._operation(node)
-                    self._now = after
-                else:
-                    self._operation(node)
+                self._operation(node)
 
     def _operation(self, node: Node) -> None:
         operands = node.operands
@@ -312,6 +313,9 @@ class _Walk:
                 self._use(use_of_lvalue(operands[0], "read"))
             if operands[-1].type.floating != node.type.floating:
                 operations.add_conversion(self._work(node.start), operands[-1].type, node.type)
+        elif node.kind == Kind.INITIALIZERS or (node.kind == Kind.UNEXPOSED and not is_component(node)):
+            for operand in operands:  # here clang does not always show that a value is loaded
+                self._use(use_of_lvalue(operand, "read"))
         elif node.kind == Kind.CONDITIONAL:
             operations.add(self._work(node.start), "compare", node.type.lanes)
         elif node.kind in (Kind.UNARY, Kind.BINARY, Kind.COMPOUND_ASSIGNMENT):
@@ -332,6 +336,8 @@ class _Walk:
         callee, work = node.operands[0].bare, self._work(node.start)
         if definition := self._program.definitions.get(callee.declared_at):
             self.function.calls.append((node, definition, self._now))
+        elif callee.declared_at in self._program.external:
+            raise self._refuse(node, f"{callee.text} is defined in another unit of the program, or nowhere")
         elif use := use_of_call(node, callee.text):
             self._use(use)
         else:
@@ -357,7 +363,3 @@ class _Walk:
 
 def _is_short_circuit(node: Node) -> bool:
     return node.kind == Kind.BINARY and node.operator in ("&&", "||") and node.type.form != "vector"
-
-
-def _jumps_out(node: Node, straight: bool) -> bool:
-    return not straight and any(inner.kind == Kind.STATEMENT_EXPRESSION for inner in node.walk())

@@ -12,7 +12,7 @@ from collectors.kernels.rewrite.options import split_options
 from collectors.kernels.rewrite.preprocess import preprocess
 from collectors.kernels.rewrite.routine import ParsedRoutine
 from collectors.kernels.rewrite.syntax import Program
-from collectors.kernels.rewrite.tables import Instrumented, Routine
+from collectors.kernels.rewrite.tables import Instrumented, Rejected, Routine
 
 _MOST_FRAMES = 10_000  # a sum of a thousand terms is a tree as deep
 _MOST_PROGRAMS = 4
@@ -30,7 +30,8 @@ def rewrite(kernel: Kernel, routine: Routine, device: DeviceProcess) -> Instrume
         result = emit(program, analyze(program, kernel.identity.name), parsed, options)
     except RecursionError:
         raise CannotInspect("the source nests too deeply") from None
-    device.call(compiler.try_building, result.source, result.options, kernel.identity.name)
+    if trouble := device.call(compiler.trouble_with, result.source, result.options, kernel.identity.name):
+        raise Rejected(trouble)
     cache.store(kernel, routine, program.source.included, result)
     return result
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from ctypes import c_void_p
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -32,6 +33,7 @@ class Kind(IntEnum):
     COMPOUND_ASSIGNMENT = 115
     CONDITIONAL = 116
     CAST = 117
+    INITIALIZERS = 119
     STATEMENT_EXPRESSION = 121
     GENERIC_SELECTION = 122
     SIZEOF = 136
@@ -56,7 +58,8 @@ class Kind(IntEnum):
     DECLARATION = 231
 
 
-_LITERALS = range(106, 111)
+_LITERALS = (*range(106, 111), 130)
+_FOLDED = (Kind.UNARY, Kind.BINARY, Kind.CONDITIONAL, Kind.CAST, Kind.PARENTHESES)
 _EXPRESSIONS = range(100, 200)
 _ATTRIBUTES = range(400, 500)
 _SPACES: dict[int, Space] = {1: "global", 2: "local", 3: "constant", 5: "generic"}
@@ -136,7 +139,9 @@ class Node:
         """Whether any compiler would fold it."""
         if self.kind in _LITERALS or self.kind == Kind.SIZEOF:
             return True
-        folds = self.kind in (Kind.UNARY, Kind.BINARY, Kind.CAST, Kind.PARENTHESES) or self.is_implicit_cast
+        if self.kind == Kind.NAME:
+            return self.type.form == "number" and _has_value(self.cursor)
+        folds = self.kind in _FOLDED or self.is_implicit_cast
         return folds and self.type.form != "pointer" and all(operand.is_constant for operand in self.operands)
 
     @cached_property
@@ -186,6 +191,8 @@ class Program:
         self.declarations = [node for node in map(self._node, self._unit.cursor.get_children()) if node.start >= 0]
         self.functions = [node for node in self.declarations if node.kind == Kind.FUNCTION]
         self.definitions = {node.declared_at: node for node in self.functions if node.cursor.is_definition()}
+        # With an assembler name, a declaration stands for something that the compiler provides.
+        self.external = {node.declared_at for node in self.functions if "asm" not in node.text} - set(self.definitions)
 
     def kernel(self, name: str) -> Node:
         for node in self.definitions.values():
@@ -235,6 +242,15 @@ class Program:
             lane = self.describe(given.element_type)
             return found._replace(form="vector", lanes=given.element_count, floating=lane.floating, target=lane)
         return found._replace(form="number" if 3 <= kind <= 32 else "", floating=kind in _FLOATS)
+
+
+def _has_value(cursor: Any) -> bool:
+    """True of enumerators, and of const variables that are initialized with constants."""
+    evaluate, dispose = cindex.conf.lib.clang_Cursor_Evaluate, cindex.conf.lib.clang_EvalResult_dispose
+    evaluate.argtypes, evaluate.restype = [cindex.Cursor], c_void_p
+    if result := evaluate(cursor):
+        dispose(c_void_p(result))
+    return bool(result)
 
 
 def end_of_statement(node: Node) -> int:

@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from collectors.kernels.base import Rewritten
+from collectors.kernels.base import CannotInspect, Rewritten
 from trace_store.kernel_reports import Place, SourceFile
 
 # In OpenCL C, GPULANE_READ and so on are the indexes into these.
@@ -12,6 +12,10 @@ Access = Literal["read", "write", "atomic"]
 Space = Literal["private", "global", "local", "constant", "generic", "image"]
 ACCESSES: tuple[Access, ...] = get_args(Access)
 SPACES: tuple[Space, ...] = get_args(Space)
+
+
+class Rejected(CannotInspect):
+    """The device does not take the rewritten kernel. It might with another routine."""
 
 
 class Routine(msgspec.Struct, frozen=True):

@@ -6,6 +6,15 @@
 #define LINE 16                                        // counters in a cache line
 #define ROW ((COUNTERS + LINE) / LINE * LINE)
 
+// On a CPU an atomic keeps the loop over work-items from being vectorized, so they leave their counts in local memory.
+// A kernel with barriers may need that memory, or have work-items that leave early.
+#if defined(LOCAL_BYTES) && !GPULANE_BARRIERS && COUNTERS && 4 * COUNTERS <= LOCAL_BYTES / 64
+#define BY_GROUP
+#define LANES (LOCAL_BYTES / 64 / COUNTERS * 16)
+GPULANE_SHARED(uint counts[COUNTERS][LANES] __attribute__((aligned(64)));)
+#else
+GPULANE_SHARED(char unused;)
+#endif
 GPULANE_STATE(ulong counts[COUNTERS + 1];)
 
 GPULANE_INLINE void gpulane_probe(gpulane_context *c, uint probe) { c->state.counts[probe]++; }
@@ -35,23 +44,28 @@ GPULANE_INLINE void add_total(__global ulong *total, ulong count) {
 }
 #endif
 
+GPULANE_INLINE ulong group_count(void) { return (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2); }
+
 // One group from each of SAMPLED_GROUPS equal stretches, at an offset that does not follow the rows of an image.
-GPULANE_INLINE void sample(gpulane_context *c) {
-    ulong groups = (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2), group = gpulane_group_id();
+GPULANE_INLINE __global uint *place_in_sample(__global uchar *scratch, ulong groups, ulong group, uint lane) {
     uint shift = 32 - clz((uint)((groups - 1) / SAMPLED_GROUPS)), slot = (uint)(group >> shift);
-    if (((uint)group ^ ((slot + 1) * 0x9E3779B1u >> 8)) & (uint)((1ul << shift) - 1)) return;
-    uint lanes = *(__global uint *)c->scratch, lane = gpulane_local_id();
-    if (lane >= lanes || slot >= SAMPLED_GROUPS) return;
-    __global uint *own = (__global uint *)((__global ulong *)c->scratch + LINE + ROWS * ROW);
-    own += (slot * lanes + lane) * (GPULANE_PROBES + 1);
-    own[0] = 1;
-#pragma unroll
-    for (int i = 0; i < GPULANE_PROBES; i++) own[1 + i] = (uint)c->state.counts[i];
+    if (!GPULANE_PROBES || ((uint)group ^ ((slot + 1) * 0x9E3779B1u >> 8)) & (uint)((1ul << shift) - 1)) return 0;
+    uint lanes = *(__global uint *)scratch;
+    if (lane >= lanes || slot >= SAMPLED_GROUPS) return 0;
+    return (__global uint *)((__global ulong *)scratch + LINE + ROWS * ROW) + (slot * lanes + lane) * (GPULANE_PROBES + 1);
 }
 
-GPULANE_INLINE void gpulane_exit(gpulane_context *c) {
-    __global ulong *row = (__global ulong *)c->scratch + LINE + (uint)gpulane_group_id() % ROWS * ROW;
-    if (GPULANE_PROBES) sample(c);
+GPULANE_INLINE __global ulong *row_of(__global uchar *scratch, ulong group) {
+    return (__global ulong *)scratch + LINE + (uint)group % ROWS * ROW;
+}
+
+GPULANE_INLINE void add_own_counts(gpulane_context *c) {
+    __global uint *sample = place_in_sample(c->scratch, group_count(), gpulane_group_id(), gpulane_local_id());
+    if (sample) {
+        sample[0] = 1;
+#pragma unroll
+        for (int i = 0; i < GPULANE_PROBES; i++) sample[1 + i] = (uint)c->state.counts[i];
+    }
 #ifdef BY_WARP
     uint active, below;
     __asm__ volatile("activemask.b32 %0;" : "=r"(active));
@@ -65,6 +79,46 @@ GPULANE_INLINE void gpulane_exit(gpulane_context *c) {
         __asm__ volatile("redux.sync.add.u32 %0, %1, %2;" : "=r"(sum) : "r"(small), "r"(active));
         count += (active & below ? 0 : sum) - (ulong)small;
 #endif
-        if (count) add_total(row + i, count);
+        if (count) add_total(row_of(c->scratch, gpulane_group_id()) + i, count);
     }
+}
+
+#ifdef BY_GROUP
+// Not inlined, so that the loop over work-items around its call stays simple enough to be removed.
+__attribute__((noinline)) void add_counts_of_group(
+    __global uchar *scratch, __local struct gpulane_shared *shared, ulong groups, ulong group, uint size) {
+    for (int i = 0; i < COUNTERS; i++) {
+        ulong count = 0;
+        for (uint lane = 0; lane < size; lane++) count += shared->counts[i][lane];
+        if (count) add_total(row_of(scratch, group) + i, count);
+    }
+    __global uint *sample;
+    for (uint lane = 0; lane < size && (sample = place_in_sample(scratch, groups, group, lane)); lane++) {
+        sample[0] = 1;
+        for (int i = 0; i < GPULANE_PROBES; i++) sample[1 + i] = shared->counts[i][lane];
+    }
+}
+#endif
+
+GPULANE_INLINE void gpulane_exit(gpulane_context *c) {
+#ifdef BY_GROUP
+    uint size = gpulane_local_size();
+    size_t lane = (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
+    if (size <= LANES) {
+#pragma unroll
+        for (int i = 0; i < COUNTERS; i++) {
+            ulong count = c->state.counts[i];
+            c->shared->counts[i][lane] = (uint)count;
+            if (count >> 32) add_total(row_of(c->scratch, gpulane_group_id()) + i, count >> 32 << 32);
+        }
+    } else {
+        add_own_counts(c);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (size <= LANES && get_local_id(2) == 0)
+        if (get_local_id(1) == 0)
+            if (get_local_id(0) == 0) add_counts_of_group(c->scratch, c->shared, group_count(), gpulane_group_id(), size);
+#else
+    add_own_counts(c);
+#endif
 }

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from collectors.kernels.base import CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.kernels.base import Inspection, Kernel, Launch, Outcome, Plan, Tool
 from collectors.kernels.rewrite import Instrumented, Routine, instrument
-from collectors.kernels.rewrite.tables import WORK_ITEMS
+from collectors.kernels.rewrite.tables import WORK_ITEMS, Rejected
 from collectors.kernels.tools.hotspots_divergence import Divergence
 from collectors.kernels.tools.hotspots_report import report_of
 from trace_store.kernel_reports import KernelReport
@@ -23,9 +23,11 @@ class Hotspots(Tool):
 
     def inspect(self, kernel: Kernel) -> Inspection:
         rows = 64 if kernel.device.is_cpu else 256
-        if "NVIDIA" in kernel.device.platform:
-            with suppress(CannotInspect):  # cards before Ampere cannot add across a warp
-                return _Counting(kernel, _instrumented(kernel, rows, "#define BY_WARP\n"), rows)
+        # Cards before Ampere cannot add across a warp, and some CPU drivers have little local memory.
+        faster = "BY_WARP" if "NVIDIA" in kernel.device.platform else "LOCAL_BYTES 131072" * kernel.device.is_cpu
+        if faster:
+            with suppress(Rejected):
+                return _Counting(kernel, _instrumented(kernel, rows, f"#define {faster}\n"), rows)
         return _Counting(kernel, _instrumented(kernel, rows, ""), rows)
 
 

@@ -12,8 +12,11 @@ GPULANE_STATE(
     uint step;
     uint local_epoch;
     uint global_epoch;
-    ushort last_block[GPULANE_FUNCTIONS + 1];
+    ushort last_block[GPULANE_BLOCKS + 1];  // of each function, under the number of its first
 )
+
+#define GPULANE_ENOUGH_ROWS (GPULANE_COUNTERS / (GPULANE_SITES + 1) + 8)
+#define GPULANE_ROWS (GPULANE_ENOUGH_ROWS < 256 ? GPULANE_ENOUGH_ROWS : 256)
 
 typedef struct {
     long offset;
@@ -46,16 +49,14 @@ typedef struct {
 } gpulane_book;
 
 #define GPULANE_BOOK ((__global gpulane_book *)c->scratch)
-#define GPULANE_HELPER static inline __attribute__((always_inline))
 #define GPULANE_UNBOUNDED ((ulong)1 << 62)
 
-__constant short gpulane_site_objects[GPULANE_SITES + 1] = {GPULANE_SITE_OBJECTS};
-__constant uchar gpulane_object_spaces[GPULANE_OBJECTS + 1] = {GPULANE_OBJECT_SPACES};
-__constant ushort gpulane_block_functions[GPULANE_BLOCKS + 1] = {GPULANE_BLOCK_FUNCTIONS};
-__constant ushort gpulane_first_blocks[GPULANE_FUNCTIONS + 1] = {GPULANE_FIRST_BLOCKS};
+__constant short gpulane_site_objects[GPULANE_SITES + 1] = {GPULANE_SITE_OBJECTS 0};
+__constant uchar gpulane_object_spaces[GPULANE_OBJECTS + 1] = {GPULANE_OBJECT_SPACES 0};
+__constant ushort gpulane_block_entries[GPULANE_BLOCKS + 1] = {GPULANE_BLOCK_ENTRIES 0};
 
 // Not every device has 64-bit atomics. Says whether the sum was 0 before.
-GPULANE_HELPER bool gpulane_add_wide(volatile __global uint *sum, ulong amount)
+GPULANE_INLINE bool gpulane_add_wide(volatile __global uint *sum, ulong amount)
 {
     uint before = atomic_add(sum, (uint)amount);
     uint carry = (uint)(amount >> 32) + (before + (uint)amount < before);
@@ -79,7 +80,7 @@ void gpulane_entry(gpulane_context *c)
         uint place = (group + book->phase) % period;
         chosen = place < 2 || place == row % period || group == groups - 1;
         if (chosen)
-            c->state.assured = max(book->assured_room / GPULANE_RECORDED_SITES / wanted / size, 1u);
+            c->state.assured = max(book->assured_room / wanted / size, 1u);
     }
     if (chosen)
         c->state.limit = book->chosen_limit;
@@ -103,7 +104,7 @@ void gpulane_exit(gpulane_context *c)
 }
 
 // It takes values, so that the state stays in registers where this is not inlined.
-static __attribute__((noinline)) bool gpulane_append(
+__attribute__((noinline)) bool gpulane_append(
     __global gpulane_book *book, uint limit, uint group, uint item, uint4 when, int4 what, long offset)
 {
     if (what.s0 == 0 && book->muted[what.s1])
@@ -121,7 +122,7 @@ static __attribute__((noinline)) bool gpulane_append(
     return false;
 }
 
-GPULANE_HELPER void gpulane_record(gpulane_context *c, bool assured, int4 what, long offset)
+GPULANE_INLINE void gpulane_record(gpulane_context *c, bool assured, int4 what, long offset)
 {
     uint4 when = (uint4)(c->state.step, c->state.local_epoch, c->state.global_epoch, 0);
     uint limit = assured ? UINT_MAX : c->state.limit;
@@ -131,7 +132,7 @@ GPULANE_HELPER void gpulane_record(gpulane_context *c, bool assured, int4 what, 
     }
 }
 
-static __attribute__((noinline)) void gpulane_note_overrun(
+__attribute__((noinline)) void gpulane_note_overrun(
     __global gpulane_overrun *overrun, int object, long offset, long size, ulong x, ulong y, ulong z)
 {
     if (gpulane_add_wide(overrun->count, 1)) {
@@ -151,7 +152,7 @@ void gpulane_object(gpulane_context *c, uint object, ulong address, ulong bytes,
     c->state.base[object] = size == GPULANE_UNBOUNDED ? 0 : address;
 }
 
-GPULANE_HELPER void gpulane_visit(gpulane_context *c, uint site, ulong address, uint bytes, uint space)
+GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, uint bytes, uint space)
 {
     int object = gpulane_site_objects[site];
     bool assured = space != GPULANE_PRIVATE && c->state.visits[site]++ < c->state.assured;
@@ -226,9 +227,9 @@ void gpulane_barrier(gpulane_context *c, uint barrier, uint flags)
 void gpulane_block(gpulane_context *c, uint block)
 {
     if (GPULANE_COUNT_STEPS) {
-        uint function = gpulane_block_functions[block];
-        c->state.step += block != gpulane_first_blocks[function] && block <= c->state.last_block[function];
-        c->state.last_block[function] = block;
+        uint entry = gpulane_block_entries[block];
+        c->state.step += block != entry && block <= c->state.last_block[entry];
+        c->state.last_block[entry] = block;
     }
     if (GPULANE_WHOLE_TRACE)
         gpulane_record(c, false, (int4)(1, (int)block, -1, 0), 0);

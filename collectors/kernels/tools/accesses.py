@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from collectors.kernels.base import Argument, CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Rewritten, Size3
+from collectors.kernels.base import Argument, CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Size3
 from collectors.kernels.rewrite import SPACES, Instrumented, Routine, instrument
 from collectors.kernels.rewrite.tables import Space
 from collectors.kernels.tools.settings import Settings
@@ -29,6 +29,7 @@ _MOST_NUMBERS = (1 << 15) - 1
 _LEAST_CHARGE = 1 << 13  # analysing a launch takes as long as this many events do
 _FULL_LAUNCHES = 4  # after this many launches' worth of events, tracing thins out
 _MOST_SHAPES = 32
+_COUNTERS = 1 << 13  # work-items add to many rows of counts, so as not to wait for each other
 _OVERRUN = np.dtype([("count", "<u8"), ("object", "<i8"), ("offset", "<i8"), ("size", "<i8"), ("item", "<u8", (3,))])
 
 
@@ -46,7 +47,7 @@ class Share(NamedTuple):
     """How a launch's room for events is shared out. accesses.cl reads these."""
 
     capacity: int = 0
-    assured_room: int = 0  # for the first visits to every site by the spread groups
+    assured_room: int = 0  # at each site, for the first visits by the spread groups
     chosen_limit: int = 0  # chosen groups record until this many events are taken,
     other_limit: int = 0  # and the others until this many
     first_group: int = 1
@@ -77,7 +78,7 @@ class AccessInspection(Inspection):
 
     def __init__(self, kernel: Kernel, sampling: Sampling) -> None:
         self.kernel, self.sampling = kernel, sampling
-        self.found = found = _instrumented(kernel, self.spaces)
+        self.found = found = _instrumented(kernel, self.spaces, self.switches, self.guard_bytes)
         self.sites, self.objects = found.sites, found.objects
         if max(len(found.sites), len(found.objects), len(found.blocks)) > _MOST_NUMBERS:
             raise CannotInspect(f"it has more than {_MOST_NUMBERS:,} accesses, objects or blocks in its source")
@@ -90,13 +91,8 @@ class AccessInspection(Inspection):
         self._shapes = Counter[tuple[Size3, Size3 | None]]()
         self._heads: dict[tuple[int, int], bytes] = {}
 
-        rows = min(max((1 << 13) // (len(self.sites) + 1), 8), 256)
-        self._head, self._book = _layout(self.guard_bytes, len(self.objects), len(self.sites), rows)
-        capitals = _tables(found) | {name: str(int(name in self.switches)) for name in _SWITCHES}
-        capitals |= {"GUARD": str(self.guard_bytes), "ROWS": str(rows), "RECORDED_SITES": str(self.recordable)}
-        capitals["ROW_PER_ITEM"] = str(int(not kernel.device.is_cpu))
-        defines = "".join(f"#undef GPULANE_{name}\n#define GPULANE_{name} {text}\n" for name, text in capitals.items())
-        self.rewritten = Rewritten(found.source.replace(_DEFINES_END, defines, 1), found.options)
+        self._head, self._book = _layout(self.guard_bytes, len(self.objects), len(self.sites))
+        self.rewritten = found.rewritten
 
     @abstractmethod
     def share(self, capacity: int, launch: Launch) -> Share:
@@ -192,15 +188,15 @@ class AccessInspection(Inspection):
             notes.append(f"{self._damaged:,} of the launches wrote over the tool's own memory, and are left out.")
         return KernelReport(identity=self.kernel.identity, files=self.found.files, notes=notes)
 
-    def coverage(self, subject: str, wanted: int) -> str:
-        """Says how much of `wanted` accesses the events stand for."""
-        if (recorded := int(self.recorded.sum())) >= wanted:
-            return f"{subject} all {wanted:,} accesses."
+    def coverage(self, subject: str, counts: Ints) -> list[str]:
+        """A note that says how many of these accesses were recorded, if there are any."""
+        if (recorded := int(self.recorded.sum())) >= (wanted := int(counts.sum())):
+            return [f"{subject} all {wanted:,} accesses."] * bool(wanted)
         percent = format_value(100 * recorded / wanted, "")
-        return (
+        return [
             f"{subject} {recorded:,} of {wanted:,} accesses ({percent}%), from {self._traced:,} of the "
             f"{self._launches:,} launches. --set records, groups and every widen that."
-        )
+        ]
 
     def _capacity(self, launch: Launch) -> int:
         """A kernel may be launched thousands of times. Once the credit is spent, a shape is traced ever less often."""
@@ -239,38 +235,31 @@ def _size(argument: Argument | None) -> int:
     return argument.size if argument and argument.kind in ("buffer", "local", "null") else _UNBOUNDED
 
 
-_SWITCHES = ("CHECK_BOUNDS", "COUNT_STEPS", "WHOLE_TRACE")
-_DEFINES_END = "#define GPULANE_DEFINES_END\n"
-
-
-def _instrumented(kernel: Kernel, spaces: tuple[Space, ...]) -> Instrumented:
-    """The tables that the routine wants are known only after the rewrite, so it starts with stand-ins."""
-    stand_ins = dict.fromkeys([*_SWITCHES, "ROW_PER_ITEM", "SITE_OBJECTS", "OBJECT_SPACES", "BLOCK_FUNCTIONS"], 0)
-    stand_ins |= {"FIRST_BLOCKS": 0, "FUNCTIONS": 1, "GUARD": 8, "ROWS": 1, "RECORDED_SITES": 1}
-    defines = "".join(f"#define GPULANE_{name} {value}\n" for name, value in stand_ins.items())
-    defines += f"#define GPULANE_FIRST_GROUPS {FIRST_GROUPS}\n{_DEFINES_END}"
+def _instrumented(
+    kernel: Kernel, spaces: tuple[Space, ...], switches: frozenset[str], guard_bytes: int
+) -> Instrumented:
+    capitals = {name: int(name in switches) for name in ("CHECK_BOUNDS", "COUNT_STEPS", "WHOLE_TRACE")}
+    capitals |= {"GUARD": guard_bytes, "FIRST_GROUPS": FIRST_GROUPS, "COUNTERS": _COUNTERS}
+    capitals["ROW_PER_ITEM"] = int(not kernel.device.is_cpu)
+    defines = "".join(f"#define GPULANE_{name} {value}\n" for name, value in capitals.items())
     text = Path(__file__).with_suffix(".cl").read_text()
-    return instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces))
+    names = "SITE_OBJECTS", "OBJECT_SPACES", "BLOCK_ENTRIES"
+    defines += "".join(f"#ifndef GPULANE_{name}\n#define GPULANE_{name}\n#endif\n" for name in names)
+    found = instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces))
+    entries: dict[str, int] = {}
+    tables = (
+        [site.object for site in found.sites],
+        [SPACES.index(thing.space) for thing in found.objects],
+        [entries.setdefault(block.function, number) for number, block in enumerate(found.blocks)],
+    )
+    for name, table in zip(names, tables, strict=True):
+        found.source = f"#define GPULANE_{name} {''.join(f'{value},' for value in table)}\n{found.source}"
+    return found
 
 
-def _tables(found: Instrumented) -> dict[str, str]:
-    first_blocks: dict[str, int] = {}
-    for number, block in enumerate(found.blocks):
-        first_blocks.setdefault(block.function, number)
-    functions = {name: number for number, name in enumerate(first_blocks)}
-    tables = {
-        "SITE_OBJECTS": [site.object for site in found.sites],
-        "OBJECT_SPACES": [SPACES.index(thing.space) for thing in found.objects],
-        "BLOCK_FUNCTIONS": [functions[block.function] for block in found.blocks],
-        "FIRST_BLOCKS": list(first_blocks.values()),
-    }
-    return {name: ",".join(map(str, [*table, 0])) for name, table in tables.items()} | {
-        "FUNCTIONS": str(len(functions))
-    }
-
-
-def _layout(guard_bytes: int, objects: int, sites: int, rows: int) -> tuple[np.dtype[Any], np.dtype[Any]]:
+def _layout(guard_bytes: int, objects: int, sites: int) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """What the host writes of gpulane_book, and all of it that comes before `cut_short`."""
+    rows = min(_COUNTERS // (sites + 1) + 8, 256)
     head: list[Any] = [("guard", "u1", (guard_bytes,)), ("share", "<u4", (len(Share._fields),))]
     head += [("sizes", "<u8", (objects + 1,)), ("muted", "<u8", (sites + 1,))]
     rest: list[Any] = [("apart", "<u4", (32,)), ("taken", "<u4"), ("local_size", "<u4", (3,)), ("lost", "<u8")]

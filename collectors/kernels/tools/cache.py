@@ -118,7 +118,7 @@ class CacheInspection(AccessInspection):
             f"Modelled with lines of {self.machine.levels[0].line} B: {levels} ({self._origin}).",
             "The caches start each launch empty and do not prefetch. "
             + (f"Sub-groups of {width} run in step." if width > 1 else "Work-items run one after another."),
-            self.coverage("The model was fed", int(self.counts.sum())),
+            *self.coverage("The model was fed", self.counts),
         ]
         if self.recorded.sum() < self.counts.sum():
             report.notes.append("Misses are scaled up from that sample, which shows no reuse by distant work-groups.")

@@ -24,7 +24,7 @@ class Clock(NamedTuple):
     @property
     def source(self) -> str:
         return (
-            "static inline __attribute__((always_inline)) ulong2 gpulane_now(void)\n"
+            "inline __attribute__((always_inline)) ulong2 gpulane_now(void)\n"
             f"{{ ulong time; uint unit = 0; {self.reading} return (ulong2)(time, (ulong)unit); }}\n"
         )
 

@@ -98,22 +98,26 @@ class _MemoryInspection(AccessInspection):
         self._model = model
         self._section = shelf.section(kernel, self.found) if shelf else None
         self._sectors, self._passes = np.zeros((2, len(Costs._fields), len(self.sites)), np.int64)
+        self._modelled = np.array([site.space != "image" for site in self.sites], bool)
         self._strides: dict[int, Counter[int]] = defaultdict(Counter)
 
     def share(self, capacity: int, launch: Launch) -> Share:
-        room = capacity * 3 // 4  # the clusters of groups do not come out even
-        items = min(room // self.recordable, max(_SAMPLED_ITEMS, self.sampling.records >> 7))
+        room = capacity * 3 // 4 // self.recordable  # the clusters of groups do not come out even
+        items = min(room, max(_SAMPLED_ITEMS, self.sampling.records >> 7))
         return Share(capacity, assured_room=room, spread_items=max(items, 1))
+
+    def muted(self, launch: Launch) -> list[bool]:
+        return [site.space == "image" and not self._section for site in self.sites]
 
     def analyse(self, observed: Observed) -> None:
         events = observed.events
         if not len(events):
             return
-        recorded = self.note_recorded(events)
         if self._section:
             launch = replace(observed.launch, local_size=observed.local_size)
             self._section.put(launch, {EVENTS: events}, int(observed.counts.sum()) - len(events))
-        events = self.merged(events, observed.launch)
+        events = self.merged(events.compress(self._modelled[events["site"]]), observed.launch)
+        recorded = self.note_recorded(events)
         for space in ("global", "local", "constant"):
             if not len(own := events.compress(self.in_spaces(events, space))):
                 continue
@@ -134,7 +138,7 @@ class _MemoryInspection(AccessInspection):
                 values["stride"] = max(strides, key=abs)
             faults = [fault for fault in (self._uncoalesced(sites), self._bank_conflict(sites)) if fault]
             notes = [fault.kind.replace("-", " ") for fault in faults]
-            notes += ["not in the sample"] * (not self.recorded[sites].any())
+            notes += ["not in the sample"] * int(self._modelled[sites].any() and not self.recorded[sites].any())
             report.lines.append(Line(place=place, values=values, note=", ".join(notes)))
             report.faults += faults
         report.faults.sort(key=lambda fault: -fault.count)
@@ -142,7 +146,8 @@ class _MemoryInspection(AccessInspection):
         width, sector, banks = self._model
         report.notes += [
             "Accesses and bytes are exact, as the source has them; the compiler may merge or drop some.",
-            self.coverage("Strides, coalescing and bank conflicts come from", int(self.counts.sum())),
+            *self.coverage("Strides, coalescing and bank conflicts come from", self.counts * self._modelled),
+            *["Images are only counted: how they lie in memory is the driver's secret."] * (not self._modelled.all()),
             f"The model has sub-groups of {width}, sectors of {sector} B and {banks} banks of {BANK_BYTES} B"
             + (". This device is a CPU, so it shows what a GPU would do." if self.kernel.device.is_cpu else "."),
             *(self._section.notes() if self._section else []),

@@ -58,8 +58,8 @@ class _RaceInspection(AccessInspection):
 
     def share(self, capacity: int, launch: Launch) -> Share:
         """Every group takes part until half the room is gone, so a small launch is searched whole."""
-        assured = capacity * 3 // 8
-        items = max(assured // self.recordable // _LOOP_VISITS, 1)
+        assured = capacity * 3 // 8 // self.recordable
+        items = max(assured // _LOOP_VISITS, 1)
         return Share(capacity, assured, capacity * 9 // 16, capacity // 2, spread_items=items, other_items=capacity)
 
     def muted(self, launch: Launch) -> list[bool]:
@@ -98,7 +98,7 @@ class _RaceInspection(AccessInspection):
         report.totals = {"faults": len(self._faults)} | self._values(list(range(len(self.sites))))
         report.notes += [
             "Bounds were checked on every access of every launch.",
-            self.coverage("Of memory that the kernel writes, races were sought in", int(self._exposed.sum())),
+            *self.coverage("Of memory that the kernel writes, races were sought in", self._exposed),
         ]
         if any(fault.kind == "race" for fault in report.faults):
             report.notes.append("Values are not compared, so writes of one and the same value count as a race too.")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collectors.kernels.tools.models.keys import begins, key_of, occurrence, order_by
+from collectors.kernels.tools.models.keys import begins, key_of, occurrence, order_by, ranks
 from collectors.kernels.tools.models.requests import addresses_of, pieces, requests_of
 from trace_store.model import Array, Ints
 
@@ -48,9 +48,10 @@ def hits_in_sets(sets: Ints, lines: Ints, ways: int) -> Array:
 def simulate(events: Array, machine: Machine, sites: int) -> tuple[Ints, Ints]:
     """Look-ups and hits, by level and site. What a sub-group asks of one line at once is one look-up.
 
-    Work-groups go to the compute units in turn. Each unit runs one at a time, and the units keep pace.
+    A GPU deals work-groups out to its compute units in turn, and a CPU gives each a stretch of them. Each unit runs one
+    at a time, and the units keep pace.
     """
-    group, item = events["group"].astype(np.int64), events["item"]
+    group, item = ranks(events["group"]), events["item"]
     if machine.width > 1:
         request = requests_of(events, machine.width)
         # A request is issued when the last of its work-items has come that far.
@@ -60,21 +61,23 @@ def simulate(events: Array, machine: Machine, sites: int) -> tuple[Ints, Ints]:
         turn = np.empty(len(order), np.int64)
         turn[order] = np.repeat(latest, np.diff(firsts, append=len(order)))
         in_group = key_of(turn, request)
+        wave, unit = np.divmod(group, machine.units)
     else:
         request = np.arange(len(events))
         in_group = key_of(events["local_epoch"].astype(np.int64) + events["global_epoch"], item)
+        unit, wave = np.divmod(group, int(group.max()) // machine.units + 1)
     row, line = pieces(addresses_of(events), events["bytes"], machine.levels[0].line)
     order = order_by(group[row], in_group[row], request[row], line)
     row, line = row[order], line[order]
     distinct = begins(request[row], line)
     row, line = row[distinct], line[distinct]
-    order = order_by(group[row] // machine.units, occurrence(group[row]), group[row] % machine.units)
+    order = order_by(wave[row], occurrence(group[row]), unit[row])
     row, address = row[order], line[order] * machine.levels[0].line
 
     lookups, hits = np.zeros((2, len(machine.levels), sites), np.int64)
     for number, level in enumerate(machine.levels):
         line, site = address // level.line, events["site"][row]
-        owner = np.zeros_like(row) if level.shared else group[row] % machine.units
+        owner = np.zeros_like(row) if level.shared else unit[row]
         # Objects do not all begin in the first set.
         place = (line + events["object"][row].astype(np.int64) * (level.sets * 618 // 1000)) % level.sets
         hit = hits_in_sets(key_of(owner, place), line, level.ways)

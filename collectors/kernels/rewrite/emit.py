@@ -10,7 +10,7 @@ from collectors.kernels.rewrite.memory_hooks import MemoryHooks
 from collectors.kernels.rewrite.probes import plan_probes
 from collectors.kernels.rewrite.routine import ParsedRoutine
 from collectors.kernels.rewrite.syntax import Kind, Node, Program, end_of_statement, start_of_statement
-from collectors.kernels.rewrite.tables import BasicBlock, Instrumented
+from collectors.kernels.rewrite.tables import SPACES, BasicBlock, Instrumented
 from trace_store.kernel_reports import Place
 
 _KERNEL_ONLY = re.compile(r"_*(kernel|reqd_work_group_size|work_group_size_hint|vec_type_hint|intel_reqd_sub)")
@@ -39,9 +39,17 @@ def emit(program: Program, functions: list[Function], routine: ParsedRoutine, op
         hook = f"); gpulane_barrier(gpulane_c, {number}, gpulane_flags); gpulane_flags; }})"
         edits.wrap((flags.start, flags.end), "({ uint gpulane_flags = (", hook, Layer.CONDITION)
 
-    lengths = {"blocks": blocks, "probes": probes, "lines": lines, "barriers": barriers}
+    tables = {"blocks": blocks, "probes": probes, "lines": lines, "barriers": barriers}
+    lengths = {name: len(table) for name, table in tables.items()}
+    lengths |= {"sites": len(memory.sites), "objects": len(memory.objects)}
+    firsts = {function: number for number, (function, _) in reversed(list(enumerate(blocks)))}
+    columns = {
+        "site_objects": [site.object for site in memory.sites],
+        "object_spaces": [SPACES.index(found.space) for found in memory.objects],
+        "block_entries": [firsts[function] for function, _ in blocks],
+    }
     preamble = routine.preamble(
-        {name: len(table) for name, table in (lengths | {"sites": memory.sites, "objects": memory.objects}).items()},
+        lengths | {name: "".join(f"{value}," for value in values) for name, values in columns.items()},
         {node.name for node in program.declarations},
     )
     return Instrumented(

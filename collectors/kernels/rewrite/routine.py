@@ -1,7 +1,7 @@
 """Puts a routine in front of the program, with the context that its hooks take, and keeps their names apart."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from collectors.kernels.base import CannotInspect
 from collectors.kernels.rewrite.lexer import scan
@@ -56,9 +56,9 @@ class ParsedRoutine:
             depth += (token.value in ("(", "{")) - (token.value in (")", "}"))
             previous = previous if token.type == "CPP_WS" else token.value
 
-    def preamble(self, lengths: dict[str, int], taken: Collection[str]) -> str:
+    def preamble(self, macros: Mapping[str, int | str], taken: Collection[str]) -> str:
         """`taken` are the names that the program declares."""
-        constants = lengths | {name: index for names in (ACCESSES, SPACES) for index, name in enumerate(names)}
+        constants = {**macros} | {name: index for names in (ACCESSES, SPACES) for index, name in enumerate(names)}
         clashes = sorted(name for name in self._declared if name and name in taken)
         path = re.sub(r'["\\\n]', "_", self.routine.path)
         lines = [f"#define GPULANE_{name.upper()} {value}" for name, value in constants.items()]

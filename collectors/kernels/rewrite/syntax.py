@@ -211,13 +211,24 @@ class Program:
         """With its descendants, which are fetched only for the functions that are needed."""
         if root.start not in self._trees:
             self.check(root.start, root.end)
-            waiting = [root]
-            while waiting:
-                node = waiting.pop()
+            nodes = [root]
+            for node in nodes:
                 node.children = [self._node(child) for child in node.cursor.get_children()]
-                waiting += node.children
+                nodes += node.children
+            for node in reversed(nodes):
+                self._mend_end(node)
             self._trees[root.start] = root
         return root
+
+    def _mend_end(self, node: Node) -> None:
+        """To clang, `(float4)(x)` ends with x, and so does whatever ends with that."""
+        if not node.children or (last := node.children[-1]).is_attribute or node.kind == Kind.FUNCTION:
+            return
+        node.end = max(node.end, last.end)
+        if node.kind == Kind.CAST:
+            before = self.text[node.start : last.start]
+            if before.count("(") > before.count(")"):
+                node.end = self.text.index(")", last.end) + 1
 
     def _node(self, cursor: Any) -> Node:
         extent = cursor.extent

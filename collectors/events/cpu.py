@@ -37,9 +37,14 @@ class Group:
         self._leader = -1
         self._counted = np.cumsum([len(event.perf) for event in events]) + 1
         for counter in (counter for event in events for counter in event.perf):
-            descriptor = _open(tid, core, counter._replace(read_format=_TIME_RUNNING_AND_GROUP), self._leader)
+            # A counter that joins a running group can lie idle until the thread next leaves its core.
+            flags = counter.flags + ("disabled",) * (self._leader < 0)
+            descriptor = _open(
+                tid, core, counter._replace(read_format=_TIME_RUNNING_AND_GROUP, flags=flags), self._leader
+            )
             opened.callback(os.close, descriptor)
             self._leader = descriptor if self._leader < 0 else self._leader
+        perf.enable(self._leader)
 
     def read(self) -> Array:
         """The time for which it has run, and then each event's count."""
@@ -122,7 +127,7 @@ class _Counter(Counter):
 
     def begin(self, launch: Launch) -> None:
         self._launch, self._totals = launch, totals_of(launch.pid)
-        self._busy = settle(launch.pid, self._totals, self._busy - {launch.tid})
+        self._busy = settle(launch, self._totals, self._busy)
         # A new thread has inherited its parent's counters, so all are opened again.
         if self._timed and not self._totals.keys() <= self._watched:
             self._watch(set(self._totals))

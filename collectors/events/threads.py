@@ -3,11 +3,12 @@
 import time
 from typing import NamedTuple
 
+from collectors.kernels.base import Launch
 from collectors.sources.cpu.proc import read_file, threads_of
 
 _SPIN_NS = 20_000_000  # longer than drivers' workers spin before they sleep
 _LAUNCHING_NS = 5_000_000  # more than enqueueing takes
-_SETTLE_S = 0.25  # on a crowded machine, a thread can wait this long for a core
+_SETTLE_S = 1.0  # on a crowded machine, a thread can wait this long for a core
 
 
 class Totals(NamedTuple):
@@ -27,20 +28,21 @@ def totals_of(pid: int) -> dict[int, Totals]:
     return {tid: totals for tid in threads_of(pid) if (totals := _read(pid, tid)) and not totals.is_gpulanes}
 
 
-def settle(pid: int, threads: dict[int, Totals], busy_before: set[int]) -> set[int]:
+def settle(launch: Launch, threads: dict[int, Totals], busy_before: set[int]) -> set[int]:
     """Waits for the threads to sleep, and updates their totals. Returns those that run on.
 
     The device is idle, so those are the program's own.
     """
-    waiting = {tid: totals.ran for tid, totals in threads.items() if totals.runnable and tid not in busy_before}
+    awake = {tid for tid, totals in threads.items() if totals.runnable and tid != launch.tid}
+    waiting = {tid: threads[tid].ran for tid in awake - busy_before}
     deadline = time.monotonic() + _SETTLE_S
     while waiting and time.monotonic() < deadline:
         time.sleep(2e-5)
-        threads |= {tid: _read(pid, tid) or Totals() for tid in waiting}
+        threads |= {tid: _read(launch.pid, tid) or Totals() for tid in waiting}
         waiting = {
             tid: ran for tid, ran in waiting.items() if threads[tid].runnable and threads[tid].ran - ran < _SPIN_NS
         }
-    return {tid for tid, totals in threads.items() if totals.runnable and tid not in waiting}
+    return {tid for tid in awake if threads[tid].runnable and tid not in waiting}
 
 
 def only_waited(launcher: int, ran: dict[int, int]) -> bool:

@@ -109,7 +109,8 @@ def processor(allowed, monkeypatch):
         if leader >= 0 and members[leader] == 2:
             raise OSError(errno.EINVAL, "Invalid argument")
         opened.append(event)
-        descriptor = real(pid, core, perf.Event(perf.SOFTWARE, 2, read_format=event.read_format), leader)
+        flags = tuple(set(event.flags) - {"precise_ip=2"})
+        descriptor = real(pid, core, event._replace(type=perf.SOFTWARE, config=2, sample_period=0, flags=flags), leader)
         members[descriptor if leader < 0 else leader] = 1 + (leader >= 0)
         return descriptor
 

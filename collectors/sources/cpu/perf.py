@@ -21,8 +21,8 @@ HARDWARE, SOFTWARE, CACHE, RAW = 0, 1, 3, 4
 _COUNT_SW_DUMMY, _FLAG_FD_CLOEXEC = 9, 8
 _SAMPLE_TID_TIME_CPU = 1 << 1 | 1 << 2 | 1 << 7
 _FLAG_BITS = {
-    "inherit": 1, "exclude_kernel": 5, "exclude_hv": 6, "comm": 9, "task": 13, "precise_ip=2": 16, "sample_id_all": 18,
-    "use_clockid": 25, "context_switch": 26, "inherit_thread": 35,
+    "disabled": 0, "inherit": 1, "exclude_kernel": 5, "exclude_hv": 6, "comm": 9, "task": 13, "precise_ip=2": 16,
+    "sample_id_all": 18, "use_clockid": 25, "context_switch": 26, "inherit_thread": 35,
 }  # fmt: skip
 _ALWAYS = ("inherit", "exclude_kernel", "exclude_hv")
 # type, size, config, sample_period, sample_type, read_format, flags, config1, clockid
@@ -69,6 +69,10 @@ def open_event(pid: int, core: int, event: Event = SWITCHES, leader: int = -1) -
     return descriptor
 
 
+def enable(descriptor: int, wanted: bool = True) -> None:
+    fcntl.ioctl(descriptor, _ENABLE if wanted else _DISABLE, 0)
+
+
 def refusal(error: OSError) -> tuple[str, str]:
     """Why perf_event_open is not allowed, and the remedy."""
     level = int(read_file("/proc/sys/kernel/perf_event_paranoid") or 0)
@@ -110,4 +114,4 @@ class Rings:
 
     def enable(self, wanted: bool) -> None:
         for descriptor, _, _ in self._rings:
-            fcntl.ioctl(descriptor, _ENABLE if wanted else _DISABLE, 0)
+            enable(descriptor, wanted)

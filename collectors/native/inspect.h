@@ -80,6 +80,7 @@ const void *argument_value(const struct kernel *kernel, uint32_t index);  // NUL
 // shadows.c
 int32_t build_shadow(Next next, void *context, struct subject *subject, void *kernel, const struct pieces *program, struct pieces *log);
 void *ready_shadow(Next next, const struct subject *subject, const struct kernel *kernel, void *scratch, int32_t *error);
+void let_go_of_shadow(Next next, void *shadow, const struct kernel *kernel, const struct pieces *arguments);
 
 // arguments.c
 void describe_arguments(Next next, const struct kernel *kernel, struct pieces *pieces);

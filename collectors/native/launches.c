@@ -183,7 +183,7 @@ static int32_t carry_out(const struct launch *launch, struct pending *pending, c
     facts->loss = prepare(launch, pending, question, answer, &shadow);
     if (shadow && !facts->loss && (facts->error = enqueue_shadow(launch, pending, shadow))) facts->loss = LOSS_ENQUEUE;
     facts->is_rewritten = shadow && !facts->loss;
-    if (shadow) next->clReleaseKernel(shadow);
+    if (shadow) let_go_of_shadow(next, shadow, launch->kernel, question);
 
     int32_t result = facts->is_rewritten ? CL_SUCCESS : enqueue_as_it_is(launch, facts->loss ? launch->event : ran);
     if (result) *ran = NULL;

@@ -68,7 +68,7 @@ int32_t build_shadow(Next next, void *context, struct subject *subject, void *ke
     return error;
 }
 
-// The caller releases it. Execution info cannot be taken back, so a kernel that has some gets a shadow of its own.
+// Execution info cannot be taken back, so a kernel that has some gets a shadow of its own.
 void *ready_shadow(Next next, const struct subject *subject, const struct kernel *kernel, void *scratch, int32_t *error) {
     void *shadow = subject->shadow;
     if (kernel->execution_info.size)
@@ -92,4 +92,13 @@ void *ready_shadow(Next next, const struct subject *subject, const struct kernel
     *error = *error ?: next->clSetKernelArg(shadow, kernel->argument_count, sizeof scratch, &scratch);
     if (*error) next->clReleaseKernel(shadow);
     return *error ? NULL : shadow;
+}
+
+// Some drivers keep a kernel's arguments alive, and the shadow outlives the program's kernel.
+void let_go_of_shadow(Next next, void *shadow, const struct kernel *kernel, const struct pieces *arguments) {
+    for (const struct piece_header *piece = NULL; (piece = next_piece(arguments, piece));)
+        if (piece->tag == PIECE_ARGUMENT && ((struct argument_facts *)payload(piece))->kind == PASSED_BUFFER)
+            next->clSetKernelArg(shadow, piece->index, sizeof(void *), NULL);
+    next->clSetKernelArg(shadow, kernel->argument_count, sizeof(void *), NULL);
+    next->clReleaseKernel(shadow);
 }

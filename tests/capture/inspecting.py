@@ -12,7 +12,7 @@ import gpulane
 from tests import opencl
 from tests.support import run_gpulane
 from trace_store.data import TraceData
-from trace_store.kernel_reports import LAUNCHES, reports_of
+from trace_store.kernel_reports import LAUNCH, LAUNCHES, reports_of
 
 PROBE = Path(__file__).with_name("probe")
 ITEMS = 256  # in a launch of the programs' `add`
@@ -34,7 +34,7 @@ class Run:
 
     @property
     def launches(self):
-        return self.data.attached(LAUNCHES)
+        return self.data.attached(LAUNCHES, LAUNCH)
 
     def marks(self):
         """For each launch, whether its details say that it was instrumented."""

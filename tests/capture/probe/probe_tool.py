@@ -74,6 +74,6 @@ class _Probing(Inspection):
 
     def _log(self, what, **values):
         if "log" in self._settings:
-            line = json.dumps({"what": what, **values}, default=lambda v: str(v) if isinstance(v, Path) else v.hex())
+            line = json.dumps({"what": what, **values}, default=lambda v: v.hex() if hasattr(v, "hex") else str(v))
             with Path(self._settings["log"]).open("a") as log:
                 log.write(line + "\n")

@@ -42,6 +42,8 @@ class Program(_Record, kw_only=True, frozen=True):
     folder: str = "/"  # the working folder
     included: dict[str, Content] = {}  # by absolute path
     headers: dict[str, Content] = {}  # those given to clCompileProgram, by name
+    linked: list["Program"] = []  # the other units that clLinkProgram was given
+    link_options: str = ""
 
 
 class Image(_Record, kw_only=True, frozen=True):
@@ -127,7 +129,8 @@ def _damaged(how: str) -> GpulaneError:
 def _has_plain_paths(program: Program) -> bool:
     """These files are written out under a folder, and must stay inside it."""
     paths = [program.folder, *program.included]
-    return all(path.startswith("/") and "\0" not in path and ".." not in PurePosixPath(path).parts for path in paths)
+    are_plain = (path.startswith("/") and "\0" not in path and ".." not in PurePosixPath(path).parts for path in paths)
+    return all(are_plain) and all(map(_has_plain_paths, program.linked))
 
 
 def _is_whole(argument: CapturedArgument) -> bool:

@@ -57,24 +57,29 @@ class Capture(Tool):
         return self._count >= self._count_limit
 
     def inspect(self, kernel: Kernel) -> Inspection:
-        if not (code := os.fsencode(kernel.source) or kernel.binary):
+        if not (kernel.source or kernel.binary):
             raise CannotInspect("the driver gave neither its source nor its binary")
         try:
-            included = included_files(kernel, code) if kernel.source else {}
-            program = Program(
-                code=self.store(code),
-                is_source=bool(kernel.source),
-                options=kernel.options,
-                folder=os.path.normpath(kernel.folder.absolute()),
-                included={path: self.store(text) for path, text in included.items()},
-                headers={name: self.store(os.fsencode(text)) for name, text in kernel.headers.items()},
-            )
+            program = self._program(kernel)
             if program not in self._programs:
                 self.note(_Entry(program=program))
                 self._programs.append(program)
         except (OSError, UnicodeEncodeError) as error:
             raise CannotInspect(f"its program cannot be saved: {error}") from error
         return _Capturing(self, kernel, self._programs.index(program))
+
+    def _program(self, kernel: Kernel) -> Program:
+        source = os.fsencode(kernel.source)
+        return Program(
+            code=self.store(source or kernel.binary),
+            is_source=bool(source),
+            options=kernel.options,
+            folder=os.path.normpath(kernel.folder.absolute()),
+            included={path: self.store(text) for path, text in included_files(kernel, source).items()},
+            headers={name: self.store(os.fsencode(text)) for name, text in kernel.headers.items()},
+            linked=list(map(self._program, kernel.linked)),
+            link_options=kernel.link_options,
+        )
 
     def refusal(self, launch: Launch) -> tuple[str, str] | None:
         """Why there is no room for it, and the remedy. Without one, it has taken its place among the launches."""

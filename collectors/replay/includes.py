@@ -30,6 +30,8 @@ class Buildable(NamedTuple):
     code: bytes
     options: str
     folder: Path
+    linked: list["Buildable"]
+    link_options: str
 
 
 def included_files(kernel: Kernel, source: bytes) -> dict[str, bytes]:
@@ -87,6 +89,7 @@ class Layout:
         parents = (str(Path(path).parent) for path in program.included)
         self._root = os.path.commonpath([program.folder, *self._holders.intersection(searched), *parents])
         self._working = self._place(program.folder) if program.included else folder
+        self._linked = [Layout(unit, folder / f"linked-{number}") for number, unit in enumerate(program.linked, 1)]
 
     def write(self, data: TraceData) -> None:
         program, folder = self._program, self._folder
@@ -99,6 +102,8 @@ class Layout:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(contents(data, content).data)
+        for unit in self._linked:
+            unit.write(data)
 
     def buildable(self, is_same_platform: bool) -> Buildable:
         """Points the options, and absolute #include names, at the folder's files. It changes those that have any."""
@@ -111,7 +116,8 @@ class Layout:
             options = f"-I {os.path.relpath(self._folder / _HEADERS, self._working)} {options}"
         options += " -I ." * bool(program.included)
         options = options if is_same_platform else _VENDOR_OPTION.sub("", options)
-        return Buildable(main.read_bytes(), options, self._working)
+        linked = [unit.buildable(is_same_platform) for unit in self._linked]
+        return Buildable(main.read_bytes(), options, self._working, linked, program.link_options)
 
     def _absolute(self, name: str) -> str:
         return os.path.normpath(Path(self._program.folder, name.strip('"')))

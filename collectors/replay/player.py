@@ -67,7 +67,7 @@ def _choose(devices: list[cl.Device], wanted: str, launch: CapturedLaunch) -> cl
 
 class _Player:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._parent = folder, os.getppid()
         self._job = msgspec.json.decode((folder / jobs.JOB).read_bytes(), type=Job)
         self._data = TraceData.open(Path(os.fsdecode(self._job.capture)))
         self._capture = capture_of(self._data)
@@ -95,6 +95,8 @@ class _Player:
         signal.setitimer(signal.ITIMER_REAL, limit_s)
 
     def _run(self, step: Step, launch: CapturedLaunch, device: cl.Device, result: Result) -> None:
+        if os.getppid() != self._parent:
+            sys.exit(1)  # nobody is left to read the results
         self._begin("building", max(_BUILD_LIMIT_S, self._job.time_limit_s))
         if device not in self._queues:
             context, timed = cl.Context([device]), cl.command_queue_properties.PROFILING_ENABLE

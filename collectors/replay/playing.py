@@ -26,7 +26,8 @@ from trace_store.kernel_filters import KernelFilter
 from trace_store.scratch import Scratch
 
 _OCLGRIND = "oclgrind"
-_TIME_LIMIT_S, _SIMULATED_TIME_LIMIT_S = 60.0, 600.0
+_TIME_LIMIT_S = 60.0
+SLOW_TIME_LIMIT_S = 600.0  # on the simulator, or under a tool
 # Its own limits are below those of the devices that launches come from.
 _OCLGRIND_LIMITS = {"GLOBAL_MEM_SIZE": 1 << 31, "LOCAL_MEM_SIZE": 1 << 22, "CONSTANT_MEM_SIZE": 1 << 27}
 _OCLGRIND_LIMITS |= {"MAX_WGSIZE": 8192}
@@ -165,7 +166,7 @@ class Play:
             device=wishes.device,
             repeats=0 if is_simulated and wishes.repeats is None else wishes.repeats,
             tolerance=wishes.tolerance,
-            time_limit_s=wishes.time_limit_s or (_SIMULATED_TIME_LIMIT_S if is_simulated else _TIME_LIMIT_S),
+            time_limit_s=wishes.time_limit_s or (SLOW_TIME_LIMIT_S if is_simulated else _TIME_LIMIT_S),
         )
         self._ask([Step(place, is_edited) for place in self.chosen for is_edited in versions])
 

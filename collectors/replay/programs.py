@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -57,7 +56,7 @@ class BuiltProgram:
 
     @cached_property
     def _described(self) -> Any:
-        return self._build(self._what.code, " -cl-kernel-arg-info") if self._is_source else self._program
+        return self._build(self._what.code, " -w -cl-kernel-arg-info") if self._is_source else self._program
 
     def _element_of(self, declared: str) -> str:
         if (plain := re.sub(r"\d+$", "", declared.strip())) in _ELEMENTS or not self._is_source:
@@ -74,25 +73,32 @@ class BuiltProgram:
         answer = "\n".join(["enum { gpulane_element = 1", *tests, "};"])
         probe = "kernel __attribute__((reqd_work_group_size(gpulane_element, 1, 1))) void gpulane_probe(void) {}"
         with suppress(cl.Error, GpulaneError):
-            program = self._build(self._what.code + f"\n\n{enabled}{answer}\n{probe}\n".encode(), "")
+            program = self._build(self._what.code + f"\n\n{enabled}{answer}\n{probe}\n".encode(), " -w")
             key, device = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._context.devices[0]
             size: Any = cl.Kernel(program, "gpulane_probe").get_work_group_info(key, device)
             return ("", *_ELEMENTS.values())[int(size[0]) - 1]
         return ""
 
     def _build(self, code: bytes, more_options: str) -> Any:
-        os.chdir(self._what.folder)
-        devices, program = self._context.devices, None
+        what, context = self._what, self._context
+        program, units = None, []
         try:
-            if self._is_source:
-                program = _cl._Program(self._context, code)
-            elif code.startswith(_SPIR_V):
-                program = _cl._create_program_with_il(self._context, code)
-            else:
-                program = _cl._Program(self._context, devices, [code])
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program.build(os.fsencode(self._what.options + more_options))
+            for unit in (what._replace(code=code), *what.linked):
+                os.chdir(unit.folder)
+                units.append(program := self._create(unit.code))
+                if what.linked:
+                    program.compile(os.fsencode(unit.options + more_options))
+            if what.linked:
+                return _cl._Program.link(context, units, os.fsencode(what.link_options))
+            units[0]._build(os.fsencode(" ".join(filter(None, [what.options, what.link_options])) + more_options))
         except cl.Error as error:
-            log = str(program.get_build_info(devices[0], cl.program_build_info.LOG)).strip() if program else ""
+            log = str(program.get_build_info(context.devices[0], cl.program_build_info.LOG)).strip() if program else ""
             raise GpulaneError("\n".join(["", *log.splitlines()[:_LONGEST_LOG]]) if log else str(error)) from error
         return program
+
+    def _create(self, code: bytes) -> Any:
+        if self._is_source:
+            return _cl._Program(self._context, code)
+        if code.startswith(_SPIR_V):
+            return _cl._create_program_with_il(self._context, code)
+        return _cl._Program(self._context, self._context.devices, [code])

@@ -55,7 +55,7 @@ def replay(
     This runs the code in FILE. The status is 1 if any output differs, or any launch fails.
     """
     from collectors.profile import Profile
-    from collectors.replay.playing import Play, Wishes
+    from collectors.replay.playing import SLOW_TIME_LIMIT_S, Play, Wishes
     from gpulane import replay_report
     from gpulane.messages import say
 
@@ -73,7 +73,7 @@ def replay(
         device=device,
         repeats=0 if chosen.tool and repeats is None else repeats,
         tolerance=tolerance,
-        time_limit_s=timeout / 1e9 if timeout else None,
+        time_limit_s=timeout / 1e9 if timeout else SLOW_TIME_LIMIT_S if chosen.tool else None,
         source=source,
         runs_original=not chosen.tool,
     )
@@ -90,13 +90,12 @@ def replay(
             results = replay_report.print_results(play, play.run(), as_json)
         else:
             from collectors.recorder import Request
-            from collectors.saving import unused_name
             from collectors.spool import spool_of
             from gpulane.kernel_report import show_reports
-            from gpulane.terminal import record_and_wait
+            from gpulane.terminal import record_and_wait, trace_path
             from trace_store.data import TraceData
 
-            output = output or unused_name(Path(), ["replay"])
+            output = trace_path(output, ["replay"])
             request = Request(
                 command=play.command,
                 environment=play.environment,

@@ -9,7 +9,7 @@ from tests import opencl
 from tests.support import run_gpulane
 
 PROGRAM = [sys.executable, Path(__file__).with_name("program.py")]
-SCENES = ("integers", "aliases", "images", "floats", "includes", "binary", "shared_memory")
+SCENES = ("integers", "aliases", "images", "floats", "includes", "linked", "binary", "shared_memory")
 
 
 @pytest.fixture(scope="package", autouse=True)

@@ -142,6 +142,17 @@ def includes():
     return read(out)
 
 
+def linked():
+    header = cl.Program(context, "#define TERM 6\nint more(int x);")
+    main = '#include "api/more.h"\nkernel void joined(global int *out) { out[0] = more(TERM); }'
+    units = [
+        cl.Program(context, "int more(int x) { return x * FACTOR; }").compile("-DFACTOR=7"),
+        cl.Program(context, main).compile(headers=[("api/more.h", header)]),
+    ]
+    launch(cl.link_program(context, units), "joined", (1,), None, out := buffer(np.zeros(1, np.int32)))
+    return read(out)
+
+
 def binary():
     """From a file, as another run would have left it."""
     program = cl.Program(context, context.devices, [Path(os.environ["BINARY"]).read_bytes()]).build()

@@ -11,7 +11,7 @@ from tests.opencl import need, warnings_of
 from tests.replay.conftest import PROGRAM, capture, replay
 from tests.support import run_gpulane
 
-KERNELS = ["scramble", "twice", "overlap", "shift", "gather", "scale", "included", "opaque"]
+KERNELS = ["scramble", "twice", "overlap", "shift", "gather", "scale", "included", "joined", "opaque"]
 H100 = Path(__file__).parents[1] / "fixtures" / "h100_capture.gpulane"
 
 

@@ -81,9 +81,9 @@ def test_the_launches_after_a_crash_still_run_and_printing_leaves_the_json_whole
     ("options", "message"),
     [
         (["--device", "abacus"], "0: "),
-        (["--launches", "99"], "has launches 1 to 8, of: scramble, twice"),
-        (["--source", __file__], "come from 6 programs"),
-        (["--launches", 8, "--extract", "here"], "only binaries"),
+        (["--launches", "99"], "has launches 1 to 9, of: scramble, twice"),
+        (["--source", __file__], "come from 7 programs"),
+        (["--launches", 9, "--extract", "here"], "only binaries"),
         (["--list", "--tool", "hotspots"], "run nothing"),
     ],
 )

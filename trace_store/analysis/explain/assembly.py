@@ -12,6 +12,7 @@ from trace_store.analysis.explain.model import SEGMENT, Analysis, Explanation
 from trace_store.analysis.explain.ranks import imbalance, ranks_of
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.trail import Trail
+from trace_store.analysis.explain.turns import turns_of
 from trace_store.analysis.explain.verdict import caveats_of, headline, split_of
 
 
@@ -22,10 +23,11 @@ def analyse(scene: Scene, delimiter: str | None, with_path: bool) -> Analysis:
         graph = Graph(scene)
         prepared.result()
         idle = helper.submit(idle_gaps, graph, with_path)
+        turns = helper.submit(turns_of, graph)
         trail = Trail(graph)
         path = helper.submit(trail.segments if with_path else lambda: np.empty(0, SEGMENT))
         bound, split = split_of(trail.tally)
-        study, ranks = Study(trail, delimiter), ranks_of(scene.data, scene.start_ns, scene.end_ns)
+        study, ranks = Study(trail, turns.result(), delimiter), ranks_of(scene.data, scene.start_ns, scene.end_ns)
         findings = [*findings_of(study), *imbalance(study, ranks)]
     devices, gaps = idle.result()
     explanation = Explanation(

@@ -91,11 +91,12 @@ class Graph:
         for own in waits:
             waited[own.call] = asked[own.call[own.asked]] = True
         calls = np.flatnonzero(waited)
-        begin, done, row = np.full((3, 1 + len(calls) + sum(len(w.end) for w in wakes)), self.scene.start_ns)
+        begin, done, row = np.empty((3, 1 + len(calls) + sum(len(w.end) for w in wakes)), np.int64)
+        begin[0] = done[0] = self.scene.start_ns
         in_calls, asleep = slice(1, 1 + len(calls)), slice(1 + len(calls), None)
-        for column, known in ((begin, thread.start), (done, thread.end), (row, thread.row)):
+        for column, known in ((begin, thread.start), (done, thread.end)):
             known.take(calls, out=column[in_calls], mode="clip")
-        row[0] = row[asleep] = -1
+        row[0], row[in_calls], row[asleep] = -1, thread.row[calls], -1
         begin[asleep], done[asleep] = concatenated([w.begin for w in wakes]), concatenated([w.end for w in wakes])
         for own in waits:
             own.call[:] = search(calls, own.call)

@@ -1,7 +1,8 @@
 """The commands and calls of one range, as arrays whose times are clipped to it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -41,13 +42,13 @@ class Thread:
 
     track: int
     process: int
-    row: Ints
+    row: Array
     start: Ints
     end: Ints
     name: Array
     role: Array
-    commands: Ints  # those that it enqueued, in that order
-    enqueued: Ints  # when it did, unclipped
+    commands: Ints = field(default_factory=NONE.copy)  # those that it enqueued, in that order
+    enqueued: Ints = field(default_factory=NONE.copy)  # when it did, unclipped
 
     def commands_at(self, times: Ints) -> Ints:
         """The command of the call that started at each time, or -1."""
@@ -73,11 +74,15 @@ class Scene:
         chosen = [number for number in tracks or range(len(data.tracks)) if data.lanes(number)]
         # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
         queues = [number for number in chosen if data.tracks[number].kind == "queue"]
-        self._read_commands([number for number in queues if data.tracks[number].role != "engine"] or queues)
-        self.indices = np.arange(self.count)
-        enqueued = dict(grouped(self.indices, self.thread))
+        queues = [number for number in queues if data.tracks[number].role != "engine"] or queues
         threads = [number for number in chosen if data.tracks[number].role == "thread"]
-        self.threads = {track: self._read_thread(track, enqueued.get(track, NONE)) for track in threads}
+        with ThreadPoolExecutor(1) as helper:
+            calls = helper.submit(lambda: {track: self._read_thread(track) for track in threads})
+            self._read_commands(queues)
+        self.threads = calls.result()
+        for track, own in grouped(self.indices, self.thread):
+            if thread := self.threads.get(track):
+                thread.commands, thread.enqueued = in_order(own, self.call)
         has_calls = np.zeros(len(data.tracks) + 1, bool)
         has_calls[[track for track, thread in self.threads.items() if len(thread.row)]] = True
         has_calls[threads] |= start_ns > data.start_ns  # they may all lie before the range
@@ -95,6 +100,7 @@ class Scene:
                 tracks.append(int(data.lane_track[lane]))
         self.row: Ints = concatenated(rows)
         self.count = len(self.row)
+        self.indices = self.row if not self.count or self.row[-1] == self.count - 1 else np.arange(self.count)
         counts = np.array([*map(len, rows)], np.int64)
         self.lane_last: Ints = np.cumsum(counts) - 1
         self.queue = np.repeat(np.array(tracks, np.int32), counts)
@@ -110,13 +116,14 @@ class Scene:
         self.thread = picked(data.call_track, self.row).copy()
         self.category = data.categories[self.name]
 
-    def _read_thread(self, track: int, commands: Ints) -> Thread:
+    def _read_thread(self, track: int) -> Thread:
         data, is_call = self.data, self.data.categories == Category.CALL
         found = []
         for lane in data.lanes(track):
             span = rows_touching(data, lane, self.start_ns, self.end_ns)
-            if len(own := np.flatnonzero(is_call[data.name[span]] & ~is_call[data.parent[span]])):
-                found.append(np.add(own, span.start, out=own))
+            if (outermost := is_call[data.name[span]] & ~is_call[data.parent[span]]).any():
+                own = np.arange(span.start, span.stop, dtype=np.int32 if span.stop < 2**31 else np.int64)
+                found.append(own if outermost.all() else own[outermost])
         row = concatenated(found)
         start, name = picked(data.start, row), picked(data.name, row)
         end = start + picked(data.busy[1:], row)
@@ -132,9 +139,7 @@ class Scene:
         if len(row) and start[0] < self.start_ns:
             start = np.maximum(start, self.start_ns)
         end[-1:] = np.minimum(end[-1:], self.end_ns)
-        return Thread(
-            track, ancestor(data, track, "process"), row, start, end, name, role, *in_order(commands, self.call)
-        )
+        return Thread(track, ancestor(data, track, "process"), row, start, end, name, role)
 
     @cached_property
     def is_kernel(self) -> Array:
@@ -152,8 +157,8 @@ class Scene:
             return self.name.astype(np.int32)
         offsets, detail = numbered(picked(self.data.detail, self.row))
         mixed = np.zeros(len(offsets), np.int64)
-        for field in ("global size", "local size"):
-            for column in sizes(self.data, offsets, field).T:
+        for side in ("global size", "local size"):
+            for column in sizes(self.data, offsets, side).T:
                 mixed = mixed * 1_000_003 + column
         keys = (np.unique(mixed, return_inverse=True)[1] * len(self.data.names))[detail]
         return numbered(np.add(keys, self.name, out=keys))[1]
@@ -280,7 +285,7 @@ class Scene:
         wanted[self.named(Category.CALL, *prefixes)] = True
         threads = self.threads.values() if wanted.any() else ()
         rows = concatenated([thread.row[wanted[thread.name]] for thread in threads])
-        return rows[order_of(self.data.start[rows])]
+        return rows[order_of(self.data.start[rows])].astype(np.int64)
 
     def example(self, row: int, start_ns: int | None = None, end_ns: int | None = None) -> Example:
         """A slice, and the range around it if that is wider."""
@@ -293,12 +298,12 @@ class Scene:
         )
 
 
-def sizes(data: TraceData, offsets: Array, field: str) -> Ints:
+def sizes(data: TraceData, offsets: Array, name: str) -> Ints:
     """Three columns of a recorded global or local size. A dimension that was not given is -1."""
     layouts, found = data.manifest.layouts, np.full((len(offsets), 3), -1)
     offsets = offsets.astype(np.int64)
     for layout, own in grouped(np.arange(len(offsets)), data.details.words[offsets] & 0xFFFFFFFF):
-        if field in (names := [known.name for known in layouts[layout]]):
-            word = 1 + sum(3 if known.type == "size3" else 1 for known in layouts[layout][: names.index(field)])
+        if name in (names := [known.name for known in layouts[layout]]):
+            word = 1 + sum(3 if known.type == "size3" else 1 for known in layouts[layout][: names.index(name)])
             found[own] = data.details.words[offsets[own, None] + word + np.arange(3)]
     return found

@@ -8,6 +8,7 @@ from trace_store.analysis.explain.model import Cause, Example, Figure
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.spans import sums
 from trace_store.analysis.explain.trail import Trail
+from trace_store.analysis.explain.turns import Turns
 from trace_store.model import Array, Ints
 
 _SAMPLE = 100_000
@@ -15,9 +16,9 @@ _WORTH_OF_WORK, _WORTH_OF_WALL = 0.1, 0.01
 
 
 class Study:
-    def __init__(self, trail: Trail, delimiter: str | None) -> None:
+    def __init__(self, trail: Trail, turns: list[Turns], delimiter: str | None) -> None:
         self.trail, self.graph, self.scene, self.data = trail, trail.graph, trail.scene, trail.scene.data
-        self.delimiter = delimiter
+        self.turns, self.delimiter = turns, delimiter
         self.wall_ns = self.scene.end_ns - self.scene.start_ns
         # Without what happens once, which says little about a longer run.
         self.work_ns = trail.total(Cause.HOST, Cause.KERNELS, Cause.TRANSFERS, Cause.LAUNCHES)

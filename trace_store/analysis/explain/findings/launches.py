@@ -7,28 +7,23 @@ import numpy as np
 from trace_store.analysis.explain.findings.base import Study, figure, sample
 from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role
-from trace_store.analysis.explain.scene import Thread
-from trace_store.analysis.explain.spans import NONE, Spans, blocks, picked, search
+from trace_store.analysis.explain.spans import Spans, blocks, picked, search
 from trace_store.analysis.explain.trail import OWN_CODE
 from trace_store.analysis.explain.verdict import percent
-from trace_store.arrays import expand_ranges, grouped
-from trace_store.model import Ints
+from trace_store.arrays import expand_ranges
 from trace_store.units import format_duration
 
-_FEWEST_BLOCKED, _MOST_COMMANDS_A_TURN = 16, 6
-_BACK_TO_BACK_NS = 2_000  # between two commands that are both ready
 _TINY_NS, _FEWEST_TINY = 50_000, 100
 _HOST_SHARE = 0.25
 
 
 def blocking(study: Study) -> Iterator[Finding]:
-    """A turn runs from one launch to the next. Without the wait, it takes as long as the slower of host and device."""
     scene, trail = study.scene, study.trail
-    turns = [(thread, *_turns(study, thread)) for thread in scene.threads.values() if thread.track in trail.stretches]
-    if not turns:
+    on_path = [turns for turns in study.turns if turns.thread.track in trail.stretches]
+    if not on_path:
         return
-    thread, first, stop, savings = max(turns, key=lambda found: int(found[3].sum()))
-    if len(first) < _FEWEST_BLOCKED or not study.is_worth(saving := int(savings.sum())):
+    thread, first, stop, saving = max(on_path, key=lambda turns: turns.saving_ns)
+    if not study.is_worth(saving):
         return
     for block in blocks(len(first)):
         study.blamed[thread.commands[expand_ranges(first[block], stop[block])]] = True
@@ -55,30 +50,6 @@ def blocking(study: Study) -> Iterator[Finding]:
         figures=[figure("Median turn", period), figure("Median kernel", running)],
         example=example,
     )
-
-
-def _turns(study: Study, thread: Thread) -> tuple[Ints, Ints, Ints]:
-    """For each launch that is waited for alone: its place among the thread's commands, the next's, and the saving."""
-    scene, waits = study.scene, study.graph.asked[thread.track]
-    if len(waits) < _FEWEST_BLOCKED:
-        return NONE, NONE, NONE
-    launches = np.flatnonzero(scene.is_kernel[thread.commands] & (thread.enqueued >= scene.start_ns))
-    alone = np.ones(len(launches), bool)
-    alone[-1:] = False
-    for block in blocks(len(launches) - 1):
-        own = launches[block.start : block.stop + 1]
-        waited = np.diff(search(waits.start, thread.enqueued[own])) > 0
-        alone[block] &= waited & (np.diff(own) <= _MOST_COMMANDS_A_TURN)
-        alone[1:][block] &= waited
-    first, stop = launches[alone], launches[1:][alone[:-1]]
-    savings = np.empty(len(first), np.int64)
-    for block in blocks(len(first)):
-        start, end = thread.enqueued[first[block]], thread.enqueued[stop[block]]
-        busy = (stop[block] - first[block]) * _BACK_TO_BACK_NS
-        for device, own in grouped(np.arange(len(start)), scene.device[thread.commands[first[block]]]):
-            busy[own] += scene.busy[device][0].within(start[own], end[own])
-        savings[block] = np.minimum(waits.within(start, end), end - start - busy).clip(0)
-    return first, stop, savings
 
 
 def tiny_kernels(study: Study) -> Iterator[Finding]:

@@ -1,0 +1,51 @@
+"""Launches that are each waited for alone, so that the host and the device take turns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.scene import Scene, Thread
+from trace_store.analysis.explain.spans import Spans, blocks, search
+from trace_store.arrays import grouped
+from trace_store.model import Ints
+
+_FEWEST, _MOST_COMMANDS_A_TURN = 16, 6
+_BACK_TO_BACK_NS = 2_000  # between two commands that are both ready
+
+
+class Turns(NamedTuple):
+    """A turn runs from one launch to the next. Without the wait, it takes as long as the slower of host and device."""
+
+    thread: Thread
+    first: Ints  # each launch's place among the thread's commands
+    stop: Ints  # and the next launch's
+    saving_ns: int
+
+
+def turns_of(graph: Graph) -> list[Turns]:
+    scene = graph.scene
+    found = (
+        _turns(scene, scene.threads[track], waits) for track, waits in graph.asked.items() if len(waits) >= _FEWEST
+    )
+    return [turns for turns in found if len(turns.first) >= _FEWEST]
+
+
+def _turns(scene: Scene, thread: Thread, waits: Spans) -> Turns:
+    launches = np.flatnonzero(scene.is_kernel[thread.commands] & (thread.enqueued >= scene.start_ns))
+    alone = np.ones(len(launches), bool)
+    alone[-1:] = False
+    for block in blocks(len(launches) - 1):
+        own = launches[block.start : block.stop + 1]
+        waited = np.diff(search(waits.start, thread.enqueued[own])) > 0
+        alone[block] &= waited & (np.diff(own) <= _MOST_COMMANDS_A_TURN)
+        alone[1:][block] &= waited
+    chosen = slice(None) if alone[:-1].all() else alone[:-1]
+    first, stop, saving = launches[:-1][chosen], launches[1:][chosen], 0
+    for block in blocks(len(first)):
+        start, end = thread.enqueued[first[block]], thread.enqueued[stop[block]]
+        busy = (stop[block] - first[block]) * _BACK_TO_BACK_NS
+        for device, own in grouped(np.arange(len(start)), scene.device[thread.commands[first[block]]]):
+            busy[own] += scene.busy[device][0].within(start[own], end[own])
+        saving += int(np.minimum(waits.within(start, end), end - start - busy).clip(0).sum())
+    return Turns(thread, first, stop, saving)

@@ -16,7 +16,7 @@ from trace_store.units import counted
 
 TOP_LINES = 6
 _WIDTH, _SOURCE_WIDTH, _PLACE_WIDTH = 118, 64, 28
-_BRIEF_COLUMNS, _BRIEF_REASON_LINES, _BRIEF_KERNELS = 4, 6, 10
+_BRIEF_WIDTH, _BRIEF_REASON_LINES, _BRIEF_KERNELS = 70, 6, 10
 
 
 def show_reports(data: TraceData, file: TextIO | None = None) -> None:
@@ -72,16 +72,16 @@ def _has_findings(report: KernelReport) -> bool:
 
 def _unseen_lines(reason: str, reports: list[KernelReport], brief: bool) -> Iterator[str]:
     shown = reports[: _BRIEF_KERNELS if brief else None]
-    yield from _reason_lines(reason, brief, "") if reason else ["Kernels that no tool looked at"]
+    yield from _reason_lines(reason, brief, "", len(reports)) if reason else ["Kernels that no tool looked at"]
     names = aligned([elided(printable(report.identity.name)) for report in shown], is_text=True)
     yield from side_by_side([names, [printable(identity_text(report.identity)) for report in shown]])
     yield from _more(len(reports) - len(shown), "kernel")
 
 
-def _reason_lines(reason: str, brief: bool, indent: str) -> Iterator[str]:
+def _reason_lines(reason: str, brief: bool, indent: str, kernels: int = 1) -> Iterator[str]:
     told = reason.splitlines()
     kept = told[: _BRIEF_REASON_LINES if brief else None]
-    yield from _paragraph("Ran as it is", kept[0], indent)
+    yield from _paragraph("Ran as it is" if kernels == 1 else "Ran as they are", kept[0], indent)
     yield from (f"    {printable(line.expandtabs())}" for line in kept[1:])
     yield from _more(len(told) - len(kept), "line", "    ")
 
@@ -118,16 +118,18 @@ def _hot_lines(findings: Findings, top: int | None, brief: bool) -> Iterator[str
     ran = [line for line in findings.ranking if any(line.values.values())]
     if not (shown := ran[:top]):
         return
+    # Each column starts with a row for its basis, which is left out if all were simply measured.
     places = (elided(printable(findings.where(line.place)), _PLACE_WIDTH) for line in shown)
-    columns = [aligned(["Hottest lines", *places], is_text=True)]
+    columns = [aligned(["", "Hottest lines", *places], is_text=True)]
     if findings.share(shown[0]) is not None:
-        columns.append(aligned(["Share", *(f"{findings.share(line):.1%}" for line in shown)]))
-    measures = [measure for measure in findings.columns if any(line.values.get(measure.key) for line in shown)]
-    for measure in measures[: _BRIEF_COLUMNS if brief else None]:
-        cells = (cell_text(measure, line.values.get(measure.key)) for line in shown)
-        columns.append(aligned([*map(printable, (title_of(measure), *cells))]))
-    columns.append(["Source", *(_source(findings.text(line.place)) + _remark(line) for line in shown)])
-    yield from side_by_side(columns)
+        columns.append(aligned(["", "Share", *(f"{findings.share(line):.1%}" for line in shown)]))
+    for measure in findings.columns:
+        cells = [cell_text(measure, line.values.get(measure.key)) for line in shown]
+        basis = f"({measure.basis})" * (measure.basis != "measured")
+        if any(cells) and not (brief and sum(len(column[0]) + 2 for column in columns) > _BRIEF_WIDTH):
+            columns.append(aligned([*map(printable, (basis, measure.title, *cells))]))
+    columns.append(["", "Source", *(_source(findings.text(line.place)) + _remark(line) for line in shown)])
+    yield from filter(str.strip, side_by_side(columns))
     yield from _more(len(ran) - len(shown), "line")
 
 

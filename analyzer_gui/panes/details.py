@@ -62,7 +62,7 @@ def _source_rows(view: ViewState) -> list[tuple[str, str]]:
     if report.faults:
         text = counted(len(report.faults), "fault")
     elif report.lines:
-        text = f"Hottest at {findings.where(max(report.lines, key=findings.heat).place)}"
+        text = f"Hottest at {findings.where(findings.ranking[0].place)}"
     link = markup.inked(markup.escaped(text), "accent")
     return [("Source", f'<a href="#{_TO_SOURCE}" style="text-decoration:none">{link}</a>')]
 

@@ -1,4 +1,5 @@
 import io
+import sys
 
 import msgspec
 import pytest
@@ -6,6 +7,8 @@ import pytest
 import gpulane
 from gpulane.kernel_report import show_reports
 from tests.kernels.reported import HUGE, US, ZERO, at, write_reported
+from tests.opencl import drivers
+from tests.support import run_gpulane
 from trace_store.analysis.kernel_choice import KernelChoice, split_filters
 from trace_store.analysis.roofline import NoPlace, roofline_point, verdict
 from trace_store.analysis.statistics import range_statistics
@@ -31,7 +34,7 @@ def shown(data):
 def test_the_terminal_report(data):
     text = shown(data)
     in_order = [
-        "relax  (CS, SIMD 32, hash 0xabcdef0123456789)", "hotspots saw 2 launches on Test GPU", "Cost (modelled)",
+        "relax  (CS, SIMD 32, hash 0xabcdef0123456789)", "hotspots saw 2 launches on Test GPU", "(modelled)", "Cost",
         "shade.h:3", "60.0%", "return fmin(value, 0.25f);", "program.cl:7", "program.cl:5", "program.cl:6",
         "FLOPs (derived) 8,000,000", "float 75.0%; load 25.0%\n", "Costs come from a model.",
         "Fault (race): A write and a read of out (63×)", "program.cl:11  out[0] = get_global_id(0);",
@@ -129,3 +132,29 @@ def test_the_roofline_names_its_roof_or_says_why_there_is_none(data):
     assert verdict(point._replace(flops_per_byte=50), roof).endswith("10% of the compute roof.")
     with pytest.raises(NoPlace, match="--tool hotspots"):
         roofline_point(data, 1)
+
+
+_PROGRAM = """
+import numpy as np, pyopencl as cl
+context = cl.Context(cl.get_platforms()[0].get_devices()[:1])
+queue, values = cl.CommandQueue(context), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4096)
+source = "kernel void scale(global float *x, float by) {\\n  x[get_global_id(0)] *= by;\\n}"
+kernel = cl.Program(context, source).build(cache_dir=False).scale
+for by in (2, 2, 3, 2):
+    kernel(queue, (1024,), None, values, np.float32(by)).wait()
+"""
+
+
+def test_a_real_run_joins_its_report_to_its_launches(tmp_path):
+    path, environment = tmp_path / "t.gpulane", drivers(tmp_path, "pocl") | {"XDG_CACHE_HOME": tmp_path}
+    options = "--tool", "hotspots", "--launches", "1", "-o", path
+    done = run_gpulane("kernels", *options, "--", sys.executable, "-c", _PROGRAM, env=environment)
+    assert "x[get_global_id(0)] *= by;" in done.stdout, done.stderr
+
+    trace, data = gpulane.open(path), TraceData.open(path)
+    kernels = trace.statistics(filters=[f"I:hash:{trace.kernels().hash[0]}"])["kernels"]
+    assert kernels[["name", "count", "instrumented"]].to_numpy().tolist() == [["scale", 4, 1]]
+    commands = trace.commands()
+    plain_ns = (commands.end_ns - commands.start_ns).iloc[[1, 3]].mean()
+    assert roofline_point(data, 0)[:3] == (1 / 8, pytest.approx(1024e9 / plain_ns), False)
+    assert reports_of(data)[0].ceilings

@@ -83,7 +83,7 @@ class CodeModel(QAbstractTableModel):
 
     def remark(self, number: int) -> str:
         note = self.lines[number].note if number in self.lines else ""
-        text = note or ", ".join(dict.fromkeys(fault.kind for fault in self.faults.get(number, [])))
+        text = note or ", ".join(dict.fromkeys(fault.kind.replace("-", " ") for fault in self.faults.get(number, [])))
         return " ".join(text.split())[:_LONGEST_REMARK]
 
     def rowCount(self, parent: _Index = QModelIndex()) -> int:  # noqa: B008
@@ -154,7 +154,7 @@ class _Painter(QStyledItemDelegate):
                 painter.drawText(rect.adjusted(3, 0, 0, 0), _LEFT, "●")
             if column == _HEAT and column < model.source_column and level and model.line_at(row):
                 bar = QRectF(rect.adjusted(2, 2, -2, -2))
-                bar.setLeft(bar.right() - max(2, bar.width() * level))
+                bar.setWidth(max(2, bar.width() * level))
                 painter.fillRect(bar, _heat_colour(level, 0.55))
             if column > model.source_column:
                 painter.setFont(self._font)

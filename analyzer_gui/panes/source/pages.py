@@ -29,14 +29,17 @@ def ranking_columns(findings: Findings) -> list[TableColumn]:
     def where(line: Line) -> str | int:
         return findings.where(line.place) if has_files else line.place.line
 
-    widest = max((str(where(line)) for line in ranking), key=len, default="")[:24] + "88"
-    columns = [TableColumn("line", "Line", each(where), str, widest, is_text=has_files)]
-    if ranking and findings.share(ranking[0]) is not None:
+    widest = max((str(where(line)) for line in ranking), key=len)[:24]
+    columns = [TableColumn("line", "Line", each(where), str, widest + "88" * (not has_files), is_text=has_files)]
+    measures = [*map(measured, findings.columns)]
+    if findings.share(ranking[0]) is None:
+        columns, measures = columns + measures[:1], measures[1:]
+    else:
         meaning = f"Its part of the kernel’s “{title_of(findings.columns[0])}”"
         columns.append(TableColumn("share", "Share", each(findings.share), "{:.1%}".format, "100.0% ", meaning))
     source = each(lambda line: findings.text(line.place))
     columns.append(TableColumn("source", "Source", source, str, "x" * _SOURCE_LETTERS, is_text=True))
-    return [*columns, *map(measured, findings.columns)]
+    return columns + measures
 
 
 def fault_places(findings: Findings) -> list[Place]:

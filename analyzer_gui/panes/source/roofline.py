@@ -16,7 +16,7 @@ from trace_store.analysis.roofline import NoPlace, RooflinePoint, roof_of, roofl
 if TYPE_CHECKING:
     from analyzer_gui.panes.source.roofline_chart import RooflineChart
 
-_MOST_OTHERS = 40
+_MOST_OTHERS, _WIDE = 40, 560
 _BYTES = "Bytes are those that the source asks for, wherever they come from."
 
 
@@ -39,11 +39,11 @@ class RooflinePage(Explained):
         except NoPlace as reason:
             self.explain(str(reason))
             return
-        others: dict[str, RooflinePoint] = {}
+        others: list[tuple[str, RooflinePoint]] = []
         for other, report in enumerate(reports):
             if other != number and report.device == reports[number].device and len(others) < _MOST_OTHERS:
                 with suppress(NoPlace):
-                    others[markup.tooltip(report.identity.name)] = roofline_point(data, other)
+                    others.append((report.identity.name, roofline_point(data, other)))
         if self.chart is None:
             from analyzer_gui.panes.source.roofline_chart import RooflineChart
 
@@ -61,8 +61,10 @@ class RooflinePage(Explained):
         self._share_room()
 
     def _share_room(self) -> None:
-        """The words go beside a low chart, and under a tall one, where they take no more height than they need."""
-        is_wide, text = self.width() > 1.7 * self.height(), self.words.document().clone()
+        """The words go beside a low chart, and else under it, where they take little height."""
+        is_wide, text = self.width() > max(_WIDE, 1.7 * self.height()), self.words.document().clone()
         text.setTextWidth(self.width() - 20)
-        self.words.setMaximumHeight(self.height() if is_wide else round(text.size().height()) + 4)
+        self.words.setMaximumHeight(
+            self.height() if is_wide else min(round(text.size().height()) + 4, self.height() // 4)
+        )
         self._box.setDirection(QBoxLayout.Direction.LeftToRight if is_wide else QBoxLayout.Direction.TopToBottom)

@@ -7,12 +7,14 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 
+from analyzer_gui import markup
 from analyzer_gui.theme import colour, timeline_font
 from trace_store.analysis.roofline import RooflinePoint, format_flops
 from trace_store.kernel_reports import Ceilings
 from trace_store.units import format_bandwidth, format_value
 
 _MARGIN_DECADES = 0.6
+_MOST_NAMED, _HEIGHT_FOR_NAMES = 8, 180
 
 
 class _Decades(pg.AxisItem):  # type: ignore[misc]
@@ -29,6 +31,8 @@ class _Decades(pg.AxisItem):  # type: ignore[misc]
 class RooflineChart(pg.PlotWidget):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__(axisItems={side: _Decades(side) for side in ("left", "bottom")}, enableMenu=False)
+        self._names: list[pg.TextItem] = []
+        self.getViewBox().sigResized.connect(self._show_names)
         self.setAccessibleName("Roofline chart")
         self.setMouseEnabled(False, False)
         self.hideButtons()
@@ -39,9 +43,10 @@ class RooflineChart(pg.PlotWidget):  # type: ignore[misc]
         self.getPlotItem().setContentsMargins(0, 6, 10, 0)
 
     def show_points(
-        self, own: RooflinePoint, fill: str, others: dict[str, RooflinePoint], ceilings: Ceilings | None
+        self, own: RooflinePoint, fill: str, others: list[tuple[str, RooflinePoint]], ceilings: Ceilings | None
     ) -> None:
         self.clear()
+        self._names.clear()
         self.setBackground(colour("base"))
         for side, title in (("left", "FLOP/s"), ("bottom", "FLOPs per global byte")):
             axis = self.getAxis(side)
@@ -49,8 +54,9 @@ class RooflineChart(pg.PlotWidget):  # type: ignore[misc]
             axis.setTextPen(colour("muted"))
             axis.setTickFont(timeline_font(10))
             axis.setLabel(title, **{"font-size": "10px", "color": colour("muted").name()})
-        xs = [math.log10(point.flops_per_byte) for point in (own, *others.values())]
-        ys = [math.log10(point.flops_per_second) for point in (own, *others.values())]
+        points = [own, *(point for _, point in others)]
+        xs = [math.log10(point.flops_per_byte) for point in points]
+        ys = [math.log10(point.flops_per_second) for point in points]
         left, right = min(xs) - _MARGIN_DECADES, max(xs) + _MARGIN_DECADES
         top = max(ys)
         if ceilings:
@@ -61,14 +67,21 @@ class RooflineChart(pg.PlotWidget):  # type: ignore[misc]
             self.plot([left, ridge, right], [left + bandwidth, peak, peak], pen=roof, antialias=True)
             above = pg.mkPen(colour("muted"), style=Qt.PenStyle.DotLine)
             self.plot([xs[0]] * 2, [ys[0], min(peak, xs[0] + bandwidth)], pen=above)
-            self._label(format_flops(ceilings.flops_per_second), right, peak, (1, 1))
-            middle = (left + ridge) / 2
-            self._label(format_bandwidth(ceilings.bytes_per_second), middle, middle + bandwidth, (1, 0.9))
+            self._label(format_flops(ceilings.flops_per_second), right, peak, (1, 0))
+            middle = ridge - 0.5
+            self._label(format_bandwidth(ceilings.bytes_per_second), middle, middle + bandwidth, (1, 0.8))
             ys.append(left + bandwidth)
-        for (name, point), x, y in zip(others.items(), xs[1:], ys[1:], strict=False):
-            self._dot(point, x, y, colour("faded"), 8).setToolTip(name)
+        for (name, point), x, y in zip(others, xs[1:], ys[1:], strict=False):
+            self._dot(point, x, y, colour("faded"), 8).setToolTip(markup.tooltip(name))
+            if len(others) <= _MOST_NAMED:
+                self._names.append(self._label(name[:24], x, y, (0.5, -0.1)))
         self._dot(own, xs[0], ys[0], QColor(fill), 13)
         self.setRange(xRange=(left, right), yRange=(min(ys) - 0.3, top + _MARGIN_DECADES), padding=0)
+        self._show_names()
+
+    def _show_names(self) -> None:
+        for name in self._names:
+            name.setVisible(self.getViewBox().height() > _HEIGHT_FOR_NAMES)
 
     def _dot(self, point: RooflinePoint, x: float, y: float, fill: QColor, size: int) -> pg.ScatterPlotItem:
         """A triangle points up from a lower bound."""
@@ -76,8 +89,9 @@ class RooflineChart(pg.PlotWidget):  # type: ignore[misc]
         self.addItem(dot := pg.ScatterPlotItem([x], [y], symbol=symbol, size=size, brush=fill, pen=edge))
         return dot
 
-    def _label(self, text: str, x: float, y: float, anchor: tuple[float, float]) -> None:
+    def _label(self, text: str, x: float, y: float, anchor: tuple[float, float]) -> pg.TextItem:
         label = pg.TextItem(text, colour("muted"), anchor=anchor)
         label.setFont(timeline_font(10))
         label.setPos(x, y)
         self.addItem(label)
+        return label

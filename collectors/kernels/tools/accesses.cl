@@ -65,7 +65,7 @@ GPULANE_INLINE bool gpulane_add_wide(volatile __global uint *sum, ulong amount)
     return before == 0;
 }
 
-void gpulane_entry(gpulane_context *c)
+GPULANE_INLINE void gpulane_entry(gpulane_context *c)
 {
     __global gpulane_book *book = GPULANE_BOOK;
     if (!book->capacity)
@@ -92,7 +92,7 @@ void gpulane_entry(gpulane_context *c)
             book->local_size[axis] = get_local_size(axis);
 }
 
-void gpulane_exit(gpulane_context *c)
+GPULANE_INLINE void gpulane_exit(gpulane_context *c)
 {
     uint row = (gpulane_group_id() + GPULANE_ROW_PER_ITEM * gpulane_local_id()) % GPULANE_ROWS;
 #pragma unroll
@@ -145,7 +145,7 @@ __attribute__((noinline)) void gpulane_note_overrun(
     gpulane_note_overrun(GPULANE_BOOK->overruns + site, object, offset, size, \
                          get_global_id(0), get_global_id(1), get_global_id(2))
 
-void gpulane_object(gpulane_context *c, uint object, ulong address, ulong bytes, uint space)
+GPULANE_INLINE void gpulane_object(gpulane_context *c, uint object, ulong address, ulong bytes, uint space)
 {
     ulong size = bytes ? bytes : GPULANE_BOOK->sizes[object];
     c->state.size[object] = size;
@@ -182,13 +182,13 @@ GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, 
         gpulane_record(c, assured, (int4)(0, (int)site, object, (int)min(bytes, 0xffffu)), offset);
 }
 
-void gpulane_access(gpulane_context *c, uint site, ulong address, uint bytes, uint access, uint space)
+GPULANE_INLINE void gpulane_access(gpulane_context *c, uint site, ulong address, uint bytes, uint access, uint space)
 {
     gpulane_visit(c, site, address, bytes, space);
 }
 
 // The work-items share out the elements, as drivers have them do.
-void gpulane_copy(gpulane_context *c, uint site, ulong address, uint bytes, ulong count, ulong stride,
+GPULANE_INLINE void gpulane_copy(gpulane_context *c, uint site, ulong address, uint bytes, ulong count, ulong stride,
                   uint access, uint space)
 {
     for (ulong element = gpulane_local_id(); element < count; element += gpulane_local_size())
@@ -196,7 +196,7 @@ void gpulane_copy(gpulane_context *c, uint site, ulong address, uint bytes, ulon
 }
 
 // An image's entry in `sizes` packs its width, height and depth. Offsets are in texels here, and bytes on the host.
-void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint access)
+GPULANE_INLINE void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint access)
 {
     int object = gpulane_site_objects[site];
     bool assured = c->state.visits[site]++ < c->state.assured;
@@ -215,7 +215,7 @@ void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint a
     }
 }
 
-void gpulane_barrier(gpulane_context *c, uint barrier, uint flags)
+GPULANE_INLINE void gpulane_barrier(gpulane_context *c, uint barrier, uint flags)
 {
     if (GPULANE_WHOLE_TRACE)
         gpulane_record(c, false, (int4)(2, (int)barrier, -1, 0), 0);
@@ -224,7 +224,7 @@ void gpulane_barrier(gpulane_context *c, uint barrier, uint flags)
 }
 
 // Only a loop leads back to an earlier block of the same function.
-void gpulane_block(gpulane_context *c, uint block)
+GPULANE_INLINE void gpulane_block(gpulane_context *c, uint block)
 {
     if (GPULANE_COUNT_STEPS) {
         uint entry = gpulane_block_entries[block];

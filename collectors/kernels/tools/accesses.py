@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from collectors.kernels.base import Argument, CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Size3
-from collectors.kernels.rewrite import SPACES, Instrumented, Routine, instrument
+from collectors.kernels.rewrite import Instrumented, Routine, instrument
 from collectors.kernels.rewrite.tables import Space
 from collectors.kernels.tools.settings import Settings
 from collectors.kernels.tools.shapes import items_of
@@ -243,18 +243,7 @@ def _instrumented(
     capitals["ROW_PER_ITEM"] = int(not kernel.device.is_cpu)
     defines = "".join(f"#define GPULANE_{name} {value}\n" for name, value in capitals.items())
     text = Path(__file__).with_suffix(".cl").read_text()
-    names = "SITE_OBJECTS", "OBJECT_SPACES", "BLOCK_ENTRIES"
-    defines += "".join(f"#ifndef GPULANE_{name}\n#define GPULANE_{name}\n#endif\n" for name in names)
-    found = instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces))
-    entries: dict[str, int] = {}
-    tables = (
-        [site.object for site in found.sites],
-        [SPACES.index(thing.space) for thing in found.objects],
-        [entries.setdefault(block.function, number) for number, block in enumerate(found.blocks)],
-    )
-    for name, table in zip(names, tables, strict=True):
-        found.source = f"#define GPULANE_{name} {''.join(f'{value},' for value in table)}\n{found.source}"
-    return found
+    return instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces))
 
 
 def _layout(guard_bytes: int, objects: int, sites: int) -> tuple[np.dtype[Any], np.dtype[Any]]:

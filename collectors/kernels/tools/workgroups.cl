@@ -17,7 +17,7 @@ typedef struct {
 #define GPULANE_BOOK ((__global gpulane_book *)c->scratch)
 #define GPULANE_GROUP ((volatile __global gpulane_group *)GPULANE_BOOK->rows + gpulane_group_id())
 
-void gpulane_entry(gpulane_context *c)
+GPULANE_INLINE void gpulane_entry(gpulane_context *c)
 {
     if (gpulane_local_id() || gpulane_group_id() >= GPULANE_BOOK->room)
         return;
@@ -29,12 +29,12 @@ void gpulane_entry(gpulane_context *c)
     GPULANE_GROUP->unit = now.y;
 }
 
-void gpulane_block(gpulane_context *c, uint block)
+GPULANE_INLINE void gpulane_block(gpulane_context *c, uint block)
 {
     c->state.runs[block]++;
 }
 
-void gpulane_exit(gpulane_context *c)
+GPULANE_INLINE void gpulane_exit(gpulane_context *c)
 {
     uint most = 1, busiest = 0;
 #pragma unroll

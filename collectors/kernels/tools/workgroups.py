@@ -165,7 +165,7 @@ class _GroupInspection(Inspection):
                 f"the median group's busiest line ran about {float(f'{usual_turns:.2g}'):,.0f}."
             )
         elif self._streak[1] >= _REPEATS and self._streak[1] * 2 > self._sums["chance"]:
-            message += f"It was the slowest {self._streak[1]} launches running, without looping more than others."
+            message += f"It was the slowest {self._streak[1]} launches running, but loops no more than others."
         else:
             self._sums["chance"] += 1
             return

@@ -83,7 +83,7 @@ class Capture:
         groups: range | None = None,
         *,
         device: str = "",
-        most_events: int = 1 << 22,
+        most_events: int = 1 << 21,
         timeout_s: float | None = None,
     ) -> Iterator[KernelResult]:
         """Every block, access and barrier of every work-item, in parts that each hold whole work-groups.

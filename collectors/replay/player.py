@@ -78,6 +78,7 @@ class _Player:
     def play(self) -> None:
         self._begin("looking for devices", _BUILD_LIMIT_S)
         devices = _devices()
+        _choose(devices, self._job.device, self._capture.launches[0])  # also with no steps, to check the name
         for step in self._job.steps:
             launch = self._capture.launches[step.launch - 1]
             device = _choose(devices, self._job.device, launch)

@@ -121,6 +121,13 @@ class Play:
                     player.kill()
             self._ask(self._job.steps[told:])
 
+    def check_device(self) -> None:
+        """Before a recording is begun for nothing."""
+        steps = self._job.steps
+        self._ask([])
+        self._results(subprocess.run(self.command, env=self.environment, stdin=subprocess.DEVNULL).returncode)
+        self._ask(steps)
+
     def results(self, status: int) -> list[Result]:
         """`status` is the player's, or minus the signal that ended it."""
         results = self._results(status)

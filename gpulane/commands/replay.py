@@ -95,6 +95,8 @@ def replay(
             from gpulane.terminal import record_and_wait, trace_path
             from trace_store.data import TraceData
 
+            if device:
+                play.check_device()
             output = trace_path(output, ["replay"])
             request = Request(
                 command=play.command,

@@ -81,6 +81,7 @@ def test_the_launches_after_a_crash_still_run_and_printing_leaves_the_json_whole
     ("options", "message"),
     [
         (["--device", "abacus"], "0: "),
+        (["--device", "abacus", "-o", "unwanted.gpulane"], "no device is like"),
         (["--launches", "99"], "has launches 1 to 9, of: scramble, twice"),
         (["--source", __file__], "come from 7 programs"),
         (["--launches", 9, "--extract", "here"], "only binaries"),
@@ -91,6 +92,7 @@ def test_mistakes_are_named(captured, options, message):
     finished = run_gpulane("replay", captured, *options)
     assert (finished.returncode, finished.stdout) == (1, "")
     assert message in finished.stderr
+    assert not list(Path().glob("*.gpulane"))
 
 
 def test_a_changed_byte_of_contents_is_found_before_it_is_used(captured):

@@ -84,9 +84,8 @@ def main() -> None:
                     seen |= {name} if chosen.once else set()
                     times.append(seconds)
                     failures += bool(problem)
-    print(
-        f"{len(times) - failures} of {len(times)} rewrite and build, in a median of {statistics.median(times or [0]):.2f} s"
-    )
+    median = statistics.median(times or [0])
+    print(f"{len(times) - failures} of {len(times)} rewrite and build, in a median of {median:.2f} s")
     sys.exit(bool(failures or not times))
 
 

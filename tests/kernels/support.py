@@ -9,8 +9,9 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from collectors.kernels.base import Argument, ImageShape, Kernel, Launch, Outcome
+from collectors.kernels.base import Argument, ImageShape, Inspection, Kernel, Launch, Outcome, Plan, Tool
 from collectors.kernels.device import DeviceProcess, name_of
+from collectors.kernels.rewrite import Routine, instrument
 from collectors.profile import Kernels, Profile
 from tests.opencl import drivers
 from trace_store.kernel_reports import Identity, KernelReport
@@ -68,6 +69,27 @@ def run_tool(
         kernel.environment["OCL_ICD_FILENAMES"] = ":".join(_libraries_of(DRIVER))
         with DeviceProcess(kernel) as process:
             return process.call(_run_on_driver, driver, *job)
+
+
+def tool_of(text, **more):
+    """A tool that runs this routine, and leaves its tables in `.found` and its last scratch in `.scratch`."""
+
+    class Bare(Tool, Inspection):
+        def inspect(self, kernel):
+            Bare.found = instrument(kernel, Routine(text, **more))
+            self.rewritten, self.identity = Bare.found.rewritten, kernel.identity
+            return self
+
+        def plan(self, launch):
+            return Plan(scratch_bytes=1 << 16)
+
+        def collect(self, launch, outcome):
+            Bare.scratch = np.array(outcome.scratch)
+
+        def report(self):
+            return KernelReport(identity=self.identity)
+
+    return Bare
 
 
 def device_of(driver=DRIVER):

@@ -18,6 +18,7 @@ class Touch(NamedTuple):
     bytes: int
     offset: int = 0
     pointer: int = 0  # in a call, the argument that has the address or the image
+    generic: bool = False  # the pointer is, whether or not its space is known
 
 
 class Use(NamedTuple):
@@ -29,6 +30,9 @@ class Use(NamedTuple):
     touches: list[Touch]
     scale: int = 0  # bytes that the argument before the pointer counts in, for vloadN and vstoreN
     packed: bool = False  # its address, once taken, would be thought aligned
+
+    def address(self, touch: Touch) -> Node:
+        return self.root if self.shape in ("lvalue", "pointer") else self.node.operands[1 + touch.pointer]
 
 
 def is_component(node: Node) -> bool:
@@ -98,8 +102,10 @@ def variable_behind(node: Node) -> Node | None:
     """The pointer or array that an address is computed from."""
     while (node := node.bare).kind != Kind.NAME:
         addresses = [operand for operand in node.operands if operand.type.form == "pointer"]
-        if (node.kind == Kind.UNARY and node.operator == "&") or (node.kind == Kind.MEMBER and not addresses):
+        if not addresses and (node.kind == Kind.MEMBER or (node.kind == Kind.UNARY and node.operator == "&")):
             node = node.operands[0]
+        elif node.operator == "&":  # the address of a pointer
+            return None
         elif len(addresses) == 1 and node.kind in (Kind.SUBSCRIPT, Kind.UNARY, Kind.BINARY, Kind.CAST, Kind.MEMBER):
             node = addresses[0]
         else:

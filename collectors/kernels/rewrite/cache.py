@@ -35,9 +35,13 @@ def unchanged(included: dict[str, str]) -> bool:
     return all(digest_of_file(Path(path)) == digest for path, digest in included.items())
 
 
+def compiler_key(kernel: Kernel) -> str:
+    variables = sorted(pair for pair in kernel.environment.items() if pair[0].startswith(_DRIVER_VARIABLES))
+    return ascii((kernel.device, variables))
+
+
 def program_key(kernel: Kernel) -> str:
-    variables = sorted(item for item in kernel.environment.items() if item[0].startswith(_DRIVER_VARIABLES))
-    parts = (kernel.device, kernel.source, kernel.options, kernel.headers, kernel.folder.absolute(), variables)
+    parts = (compiler_key(kernel), kernel.source, kernel.options, kernel.headers, kernel.folder.absolute())
     return hashlib.sha256(ascii((_own_code(), parts)).encode()).hexdigest()
 
 

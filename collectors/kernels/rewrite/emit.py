@@ -39,8 +39,7 @@ def emit(program: Program, functions: list[Function], routine: ParsedRoutine, op
         hook = f"); gpulane_barrier(gpulane_c, {number}, gpulane_flags); gpulane_flags; }})"
         edits.wrap((flags.start, flags.end), "({ uint gpulane_flags = (", hook, Layer.CONDITION)
 
-    tables = {"blocks": blocks, "probes": probes, "lines": lines, "barriers": barriers}
-    lengths = {name: len(table) for name, table in tables.items()}
+    lengths = {"blocks": len(blocks), "probes": len(probes), "lines": len(lines), "barriers": len(barriers)}
     lengths |= {"sites": len(memory.sites), "objects": len(memory.objects)}
     firsts = {function: number for number, (function, _) in reversed(list(enumerate(blocks)))}
     columns = {

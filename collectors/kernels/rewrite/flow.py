@@ -10,6 +10,7 @@ from collectors.kernels.base import CannotInspect
 from collectors.kernels.rewrite import operations
 from collectors.kernels.rewrite.accesses import Use, is_component, use_of_call, use_of_lvalue
 from collectors.kernels.rewrite.graph import ENTRY, EXIT, Function, Spot, Stretch
+from collectors.kernels.rewrite.spaces import GenericPointers
 from collectors.kernels.rewrite.syntax import Kind, Node, Program, end_of_statement, start_of_statement
 from collectors.kernels.rewrite.tables import Work
 
@@ -21,17 +22,27 @@ _PLAIN_TRUTH = re.compile(r"(\d+)[uUlL]*|(true)|false")
 
 def analyze(program: Program, name: str) -> list[Function]:
     """The kernel comes first, and each function after all that call it."""
-    found: dict[Node, Function] = {}
     callers: dict[Node, list[Node]] = {program.kernel(name): []}
-    while waiting := [node for node in callers if node not in found]:
-        for node in waiting:
-            found[node] = _Walk(program.grown(node)).function
-            for _, callee, _ in found[node].calls:
-                callers.setdefault(callee, []).append(node)
+    waiting = list(callers)
+    for node in waiting:
+        for _, callee in _calls_in(program.grown(node)):
+            waiting += [] if callee in callers else [callee]
+            callers.setdefault(callee, []).append(node)
     try:
-        return [found[node] for node in TopologicalSorter(callers).static_order()]
+        order = list(TopologicalSorter(callers).static_order())
     except CycleError as error:
         raise CannotInspect(f"{error.args[1][0].name} is recursive, which OpenCL C does not allow") from None
+    pointers = GenericPointers()
+    for node in order if program.has_generic_pointers else []:
+        pointers.learn(node)
+    return [_Walk(node, pointers).function for node in order]
+
+
+def _calls_in(function: Node) -> list[tuple[Node, Node]]:
+    """Each call of one of the program's functions, with the definition. Those in sizeof and typeof are among them."""
+    calls = {(node.start, node.end): node for node in function.children[-1].walk() if node.kind == Kind.CALL}
+    definitions = function.program.definitions
+    return [(call, found) for call in calls.values() if (found := definitions.get(call.operands[0].bare.declared_at))]
 
 
 @dataclass
@@ -43,8 +54,8 @@ class _Switch:
 
 
 class _Walk:
-    def __init__(self, node: Node) -> None:
-        self.function = Function(node)
+    def __init__(self, node: Node, pointers: GenericPointers) -> None:
+        self.function, self._pointers = Function(node), pointers
         self._program, self._place = node.program, node.program.source.place
         self._junctions = count(EXIT + 1)
         self._labels: dict[str, int] = {}
@@ -54,7 +65,8 @@ class _Walk:
         self._switches: list[_Switch] = []
         self._now = self._stretch(ENTRY, 1)
         self._statement(self.function.body)
-        self._thread_unevaluated_calls()
+        evaluated = {call.start for call, _, _ in self.function.calls}
+        self.function.calls += [(call, callee, None) for call, callee in _calls_in(node) if call.start not in evaluated]
 
     def _refuse(self, node: Node, what: str) -> CannotInspect:
         return CannotInspect(f"{self._program.source.where(node.start)}: {what}")
@@ -347,18 +359,9 @@ class _Walk:
 
     def _use(self, use: Use | None) -> None:
         if use:
-            self.function.uses.append(use)
+            self.function.uses.append(use := self._pointers.settled(use))
             for touch in use.touches:
                 operations.add_touch(self._work(use.node.start), touch, sized=use.shape != "copy")
-
-    def _thread_unevaluated_calls(self) -> None:
-        """Those in sizeof and typeof never run, but need the same arguments."""
-        seen = {call.start for call, _, _ in self.function.calls}
-        for node in self.function.body.walk():
-            if node.kind == Kind.CALL and node.start not in seen:
-                seen.add(node.start)
-                if definition := self._program.definitions.get(node.operands[0].bare.declared_at):
-                    self.function.calls.append((node, definition, None))
 
 
 def _is_short_circuit(node: Node) -> bool:

@@ -31,13 +31,13 @@ class MemoryHooks:
 
     def _find_objects(self, functions: list[Function]) -> None:
         kernel = functions[0]
-        for index, node in enumerate(child for child in kernel.node.children if child.kind == Kind.PARAMETER):
+        for index, node in enumerate(kernel.node.parameters):
             if node.type.form in ("pointer", "image"):
                 self.at_entry += self._object(node, index)
                 if node.declared_at in kernel.reassigned:
                     self._object_numbers.pop(node.declared_at, None)
         words = {word for function in functions for word in re.findall(r"\w+", function.body.text)}
-        parameters = {child.name for child in kernel.node.children if child.kind == Kind.PARAMETER}
+        parameters = {node.name for node in kernel.node.parameters}
         for node in self._program.declarations:
             visible = node.start < kernel.node.start and node.name in words - parameters
             if node.kind == Kind.VARIABLE and visible and node.type.bytes and node.type.form in ("array", ""):
@@ -105,8 +105,7 @@ class MemoryHooks:
         self._edits.replace(span, *parts, f"{callee.text}({', '.join(values)}); }})")
 
     def _site(self, function: Function, use: Use, touch: Touch) -> Site:
-        is_call = use.shape not in ("lvalue", "pointer")
-        variable = variable_behind(use.node.operands[1 + touch.pointer] if is_call else use.root)
+        variable = variable_behind(use.address(touch))
         return Site(
             function=function.node.name,
             place=self._program.source.place(use.node.start),
@@ -125,6 +124,8 @@ class MemoryHooks:
             address, space = f"GPULANE_NAMED_ADDRESS({plain})", f"GPULANE_SPACE({plain})"
             if "generic" not in self._spaces:
                 guard = f"if ({' || '.join(f'{space} == {_constant(wanted)}' for wanted in self._spaces) or 0}) "
+        elif touch.generic:
+            address = f"GPULANE_ADDRESS((__{touch.space} void *){pointer})"
         arguments = f"{number}, {address} + {offset}, {touch.bytes}, {_constant(touch.access)}, {space}"
         return f"{guard}gpulane_access(gpulane_c, {arguments}); "
 

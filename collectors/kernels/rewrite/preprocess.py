@@ -5,7 +5,7 @@ The device's macros stay as they are. A condition that depends on them is a ques
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -23,6 +23,7 @@ MOST_TOKENS = 4_000_000
 _MOST_LINES = 1_000_000
 _MOST_NESTED_INCLUDES = 100
 _SPLICE = re.compile(r"\\[ \t]*\n")
+_BEYOND_PCPP = re.compile(r"[/%'uU]|^0\d")
 Ask = Callable[[list[str]], dict[str, bool]]  # may answer only the first
 
 
@@ -42,12 +43,14 @@ class Preprocessed:
         return f"{self.files[place.file].path}:{place.line}"
 
 
-def preprocess(kernel: Kernel, options: Options, answers: dict[str, bool], ask: Ask) -> Preprocessed:
-    """Each pass takes the open questions to be false, and is right if the device agrees."""
+def preprocess(
+    kernel: Kernel, options: Options, answers: dict[str, bool], ask: Ask, also: Sequence[str] = ()
+) -> Preprocessed:
+    """Each pass takes the open questions to be false, and is right if the device agrees. `also` are asked too."""
     while True:
         run = _Pass(kernel, options, answers)
         tokens = run.tokens()
-        while questions := [question for question in run.questions if question not in answers]:
+        while questions := [question for question in (*also, *run.questions) if question not in answers]:
             answers |= ask(questions)
             if any(answers.get(question) for question in run.questions):
                 break
@@ -176,7 +179,8 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
         for token in tokens:
             if token.value in self._undefined and token.value not in self.macros:
                 token.type, token.value = "CPP_INTEGER", "0"
-        if any(token.type in ("CPP_ID", "device") for token in tokens):
+        # pcpp divides as Python does, and misreads some literals.
+        if any(token.type in ("CPP_ID", "device") or _BEYOND_PCPP.search(token.value) for token in tokens):
             return self._device_says(" ".join(token.value for token in tokens)), None
         return super().evalexpr(tokens)[0], None
 

@@ -1,7 +1,6 @@
 """The steps of a rewrite, in order."""
 
 import sys
-from functools import partial
 
 from collectors.kernels.base import CannotInspect, Kernel
 from collectors.kernels.device import DeviceProcess
@@ -19,6 +18,7 @@ _MOST_PROGRAMS = 4
 _FROM_2, _FROM_3 = "__OPENCL_C_VERSION__ >= 200", "__OPENCL_C_VERSION__ >= 300"
 _GENERIC = "defined(__opencl_c_generic_address_space)"
 _NARROW = "__SIZEOF_POINTER__ == 4"
+_answers: dict[tuple[str, str], dict[str, bool]] = {}
 _programs: dict[str, Program] = {}  # a program's kernels tend to come one after another
 
 
@@ -41,11 +41,14 @@ def parse(kernel: Kernel, device: DeviceProcess) -> Program:
     program = _programs.pop(key, None)
     if not program or not cache.unchanged(program.source.included):
         options = split_options(kernel.options)
-        ask = partial(device.call, compiler.answer, options.kept)
-        answers = ask([_FROM_2, _FROM_3, _GENERIC, _NARROW])
-        version = "3.0" if answers.get(_FROM_3) else "2.0" if answers[_FROM_2] else "1.2"
-        source = preprocess(kernel, options, answers, ask)
-        program = Program(source, version, generic=answers.get(_GENERIC, False), wide=not answers.get(_NARROW))
+
+        def ask(conditions: list[str]) -> dict[str, bool]:
+            return device.call(compiler.answer, options.kept, conditions)
+
+        answers = _answers.setdefault((cache.compiler_key(kernel), options.kept), {})
+        source = preprocess(kernel, options, answers, ask, also=(_FROM_2, _FROM_3, _GENERIC, _NARROW))
+        version = "3.0" if answers[_FROM_3] else "2.0" if answers[_FROM_2] else "1.2"
+        program = Program(source, version, generic=answers[_GENERIC], wide=not answers[_NARROW])
     _programs[key] = program
     for old in list(_programs)[:-_MOST_PROGRAMS]:
         del _programs[old]

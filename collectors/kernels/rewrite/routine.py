@@ -19,10 +19,10 @@ _SUPPORT = """\
 #define GPULANE_LET(name, value) __typeof__(value) name = value
 #endif
 #define GPULANE_ADDRESS(pointer) ((ulong)(size_t)(pointer))
-#define GPULANE_SPACE(p) \\
-    (to_global(p) ? GPULANE_GLOBAL : to_local(p) ? GPULANE_LOCAL : GPULANE_PRIVATE)
-#define GPULANE_NAMED_ADDRESS(p) (to_global(p) ? GPULANE_ADDRESS(to_global(p)) : \\
-    to_local(p) ? GPULANE_ADDRESS(to_local(p)) : GPULANE_ADDRESS(to_private(p)))
+// Where a driver cannot tell the spaces apart, as on Intel's CPUs, every pointer counts as private.
+#define GPULANE_SPACE(p) (to_private(p) ? GPULANE_PRIVATE : to_local(p) ? GPULANE_LOCAL : GPULANE_GLOBAL)
+#define GPULANE_NAMED_ADDRESS(p) (to_private(p) ? GPULANE_ADDRESS(to_private(p)) : \\
+    to_local(p) ? GPULANE_ADDRESS(to_local(p)) : GPULANE_ADDRESS(to_global(p)))
 struct gpulane_shared;
 GPULANE_INLINE uint gpulane_local_id(void) {
     return ((uint)get_local_id(2) * (uint)get_local_size(1) + (uint)get_local_id(1)) * (uint)get_local_size(0)

@@ -113,6 +113,10 @@ class Node:
     def operands(self) -> list["Node"]:
         return [child for child in self.children if child.is_expression]
 
+    @property
+    def parameters(self) -> list["Node"]:
+        return [child for child in self.children if child.kind == Kind.PARAMETER]
+
     @cached_property
     def type(self) -> Type:
         return self.program.describe(self.cursor.type)
@@ -168,6 +172,7 @@ class Program:
 
     def __init__(self, source: Preprocessed, version: str, generic: bool, wide: bool) -> None:
         self.source, self.text = source, source.text
+        self.has_generic_pointers = generic or version == "2.0"
         self._types: dict[int, Type] = {}
         self._trees: dict[int, Node] = {}
         arguments = ["-x", "cl", f"-cl-std=CL{version}", "-target", "spir64" if wide else "spir", "-cl-no-stdinc", "-w"]

@@ -64,7 +64,8 @@ def _name(line: Line) -> str:
 
 def _title(lines: list[Line]) -> str:
     measure = lines[0].measure
-    title = GROUP_TITLES[measure.group] + f", in {printable(measure.unit)}" * bool(measure.unit)
+    unit = {"%": "", "ns": "time", "B": "bytes"}.get(measure.kind.unit, measure.kind.unit)
+    title = GROUP_TITLES[measure.group] + f", in {printable(unit)}" * bool(unit)
     return title + f" (the largest {_MOST_BARS} of {len(lines)})" * (len(lines) > _MOST_BARS)
 
 

@@ -16,6 +16,7 @@ from analyzer_gui.timeline.lanes import Lanes
 from analyzer_gui.timeline.overview import Overview
 from analyzer_gui.timeline.path_strip import PathHeader, PathStrip
 from analyzer_gui.timeline.ruler import Ruler, RulerCorner
+from trace_store.hardware_events import has_events
 
 # (zoom, pan) for each key that moves the view for as long as it is held.
 _STEERING = {Qt.Key.Key_W: (1, 0), Qt.Key.Key_S: (-1, 0), Qt.Key.Key_A: (0, -1), Qt.Key.Key_D: (0, 1)}
@@ -62,6 +63,9 @@ class Timeline(QWidget):
         for found in reasons[:1]:
             self.reason.setText(f"<b>{markup.escaped(found.message, 600)}</b><br>{markup.escaped(found.remedy, 600)}")
         grid.addWidget(self.reason, 2, 0, 1, 3)  # where the frames would be
+        if not document.data.tracks and has_events(document.data):  # there is no time axis to show
+            for widget in (self._corner, self.overview, corner, self.ruler, self.headers, self.scroll_bar):
+                widget.hide()
         grid.setColumnStretch(1, 1)
         grid.setRowStretch(4, 1)
         self.lanes.setMinimumSize(120, 60)

@@ -124,8 +124,10 @@ def _observe(device: _Device, batch: _Batch) -> None:
     records, call_start, call_end = batch.records[kept], batch.call_start[kept], batch.call_end[kept]
     device.timed += len(records)
     device.clock.observe(records, call_start, call_end, batch.done_by[kept])
-    # The host's range is the least time that must have passed between the first and the last being queued.
-    device.host_range = min(device.host_range[0], int(call_end.min())), max(device.host_range[1], int(call_start.max()))
+    # The host's range is the least time that must have passed from the first one's end to the last being queued.
+    # Behind a user event, NVIDIA stamps even QUEUED late.
+    first_over = int(batch.done_by[kept].min())
+    device.host_range = min(device.host_range[0], first_over), max(device.host_range[1], int(call_start.max()))
     first, last = device.device_range
     device.device_range = min(first, int(records["queued"].min())), max(last, int(records["end"].max()))
 

@@ -34,7 +34,7 @@ _ISOLATION_SHARE = 0.25  # of their patience, at most, other processes wait for 
 _LONGEST_LOG = 2000
 _LOSSES = {
     Loss.BUILD: "the rewritten kernel did not build",
-    Loss.ARGUMENTS: "the rewritten kernel did not take the arguments",
+    Loss.ARGUMENTS: "the rewritten kernel has no room for the arguments or its local memory",
     Loss.MEMORY: "there was no memory for the tool",
     Loss.ENQUEUE: "the driver would not launch the rewritten kernel",
     Loss.BLOCKED: "waiting for the device took too long, perhaps behind a user event",

@@ -27,6 +27,13 @@ struct timespec in_milliseconds(long milliseconds) {
     return (struct timespec){time.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
 }
 
+bool lock_can_be_had(void) {
+    struct timespec deadline = in_milliseconds(PATIENCE_MILLISECONDS);
+    if (pthread_mutex_timedlock(&state_lock, &deadline)) return false;
+    unlock();
+    return true;
+}
+
 static bool begin_harvest(long patience) {
     if (harvesting) return false;  // releasing an event ran one of the program's callbacks
     if (!pthread_mutex_trylock(&harvest_lock)) return harvesting = true;
@@ -184,7 +191,8 @@ static void *sweep(void *unused) {
 // exit may be called from a signal handler, with any lock held. So the last sweep is the sweeper's, and the wait for
 // it is bounded. Being registered after the driver started, this runs before the driver's own handlers.
 static void sweep_at_exit(void) {
-    int64_t patience_ms = EXIT_PATIENCE_MILLISECONDS + (LOAD(pool->inspection) || has_outcomes()) * (EXIT_DEVICE_PATIENCE_MS + (int64_t)pool->patience_ms);
+    int64_t patience_ms = EXIT_PATIENCE_MILLISECONDS;
+    if ((LOAD(pool->inspection) || has_outcomes()) && lock_can_be_had()) patience_ms += EXIT_DEVICE_PATIENCE_MS + (int64_t)pool->patience_ms;
     STORE(exiting, true);
     sem_post(&wake_sweeper);
     for (int64_t waited = 0; LOAD(sweeper_runs) && waited < 10 * patience_ms; waited++) usleep(100);

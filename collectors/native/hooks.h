@@ -134,6 +134,7 @@ void event_was_polled(struct call *call, void *event, const int32_t *status);
 #define EXIT_DEVICE_PATIENCE_MS 10000
 extern __thread bool is_sweeper;
 struct timespec in_milliseconds(long milliseconds);
+bool lock_can_be_had(void);  // not if exit was called from a signal handler that interrupted its holder
 void start_sweeper(void);  // under the lock
 bool commands_are_pending(int64_t enqueued_before, void (*visit)(struct queue *));
 void harvest_after(const struct call *call);

@@ -159,7 +159,7 @@ extern void *__dso_handle;
 
 static void at_end_of_main_thread(void *unused) {
     (void)unused;
-    if (!pthread_mutex_trylock(&state_lock)) unlock(), deliver_at_exit();  // exit may come from a signal handler
+    if (lock_can_be_had()) deliver_at_exit();
 }
 
 void add_pending(struct pending *pending) {

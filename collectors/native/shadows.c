@@ -68,6 +68,16 @@ int32_t build_shadow(Next next, void *context, struct subject *subject, void *ke
     return error;
 }
 
+// Drivers may find this out only when it is too late to fall back. PoCL aborts.
+static bool has_local_memory(Next next, void *shadow, void *original, void *device) {
+    uint64_t needed = 0, needed_before = 0, offered = UINT64_MAX;
+    next->clGetKernelWorkGroupInfo(shadow, device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof needed, &needed, NULL);
+    if (!needed) return true;
+    next->clGetKernelWorkGroupInfo(original, device, CL_KERNEL_LOCAL_MEM_SIZE, sizeof needed_before, &needed_before, NULL);
+    if (needed > needed_before) next->clGetDeviceInfo(device, CL_DEVICE_LOCAL_MEM_SIZE, sizeof offered, &offered, NULL);
+    return needed <= offered;
+}
+
 // Execution info cannot be taken back, so a kernel that has some gets a shadow of its own.
 void *ready_shadow(Next next, const struct subject *subject, const struct kernel *kernel, void *scratch, int32_t *error) {
     void *shadow = subject->shadow;
@@ -90,6 +100,7 @@ void *ready_shadow(Next next, const struct subject *subject, const struct kernel
             *error = CL_INVALID_KERNEL_ARGS;
     }
     *error = *error ?: next->clSetKernelArg(shadow, kernel->argument_count, sizeof scratch, &scratch);
+    if (!*error && !has_local_memory(next, shadow, kernel->handle, subject->device)) *error = CL_OUT_OF_RESOURCES;
     if (*error) next->clReleaseKernel(shadow);
     return *error ? NULL : shadow;
 }

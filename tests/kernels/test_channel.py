@@ -1,6 +1,7 @@
 """Whatever the program does, and whatever becomes of the tool, the program's results stay its own."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -100,11 +101,15 @@ def test_a_launch_that_the_driver_refuses_has_its_error_and_no_number(inspect, i
 
 def test_the_program_sees_its_own_references_and_errors(inspect, tmp_path):
     observer = opencl.compile_program("observer", tmp_path / "observer", "-lOpenCL")
-    environment = opencl.drivers(tmp_path, "rusticl")  # PoCL's counts include the commands in flight
-    alone = subprocess.run([observer], env=os.environ | environment, capture_output=True, text=True)
-    run = inspect(observer, env=environment, bare=False)
+    alone = subprocess.run([observer], env=os.environ | inspect.environment, capture_output=True, text=True)
+    run = inspect(observer, bare=False)
     assert run.finished.returncode == 7 and run.reports[0].launches == 107
-    assert run.finished.stdout.startswith(alone.stdout.rpartition(", next descriptor")[0])
+
+    def seen(output):  # while a launch is in flight, PoCL's counts include its own references for our commands
+        whole = output.partition(", next descriptor")[0]
+        return re.sub(r"(CL_EVENT_REFERENCE_COUNT \d+\n)(CL_.*\n){5}", r"\1", whole, count=1)
+
+    assert seen(run.finished.stdout) == seen(alone.stdout) and "destroyed 1" in alone.stdout
 
 
 @pytest.mark.parametrize(
@@ -112,6 +117,7 @@ def test_the_program_sees_its_own_references_and_errors(inspect, tmp_path):
     [
         ("launches 3", {"fault": "build"}, 0, "not-inspected", "did not build (CL_BUILD_PROGRAM_FAILURE)"),
         ("launches 3", {"fault": "launch"}, 0, "launches-lost", "3 launches of add: the driver would not launch"),
+        ("launches 3", {"fault": "local"}, 0, "launches-lost", "its local memory (CL_OUT_OF_RESOURCES)"),
         ("launches 3", {"bytes": 1 << 46}, 0, "launches-lost", "no memory for the tool"),
         ("launches 3", {"fault": "raise-in-inspect"}, 0, "not-inspected", "ZeroDivisionError"),
         ("launches 3", {"fault": "raise-in-plan"}, 2, "launches-lost", "1 launch of add: the tool failed with Zero"),

@@ -15,6 +15,10 @@ from trace_store.kernel_reports import KernelReport
 
 STEP = 3  # what each work-item adds, which the kernel reads from the head of its scratch
 _COUNT = "atomic_add(probe_scratch + 1, probe_scratch[0]);"
+_FAULTY = {
+    "build": "nonsense;",
+    "local": "volatile __local uint vast[1 << 24]; vast[probe_scratch[0]] = 0;",
+}
 
 
 class Probe(Tool):
@@ -38,7 +42,7 @@ class _Probing(Inspection):
         if not kernel.source:
             raise CannotInspect("no source")
         attribute = "__attribute__((reqd_work_group_size(7, 1, 1))) " * (settings.get("fault") == "launch")
-        body = "nonsense" if settings.get("fault") == "build" else _COUNT
+        body = _FAULTY.get(settings.get("fault"), "") + _COUNT
         pattern = rf"\bvoid\s+{kernel.identity.name}\s*\(([^{{;]*)\)\s*{{"
         heading = rf"{attribute}void {kernel.identity.name}(\1, __global uint *probe_scratch) {{ {body}"
         self.rewritten = Rewritten(re.sub(pattern, heading, kernel.source), kernel.options)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from textwrap import shorten
 
 import msgspec
 
@@ -17,7 +18,7 @@ from collectors.recorder import Recorder, Request
 from collectors.saving import save
 from gpulane.messages import say
 from gpulane.terminal import passing_signals
-from gpulane.text_tables import elided, printable
+from gpulane.text_tables import printable
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.model import Diagnostic
@@ -28,6 +29,7 @@ from trace_store.writer import TraceWriter
 
 Program = tuple[list[str], dict[str, str]]  # the command and its environment
 _MOST_DIFFERENCES = 10
+_NOT_COUNTED = ", so these were not counted: "
 _ABOUT_COUNTS = ("events-", "tool-", "not-inspected", "launches-lost", "no-match", "no-kernel", "empty", "limit")
 
 
@@ -54,7 +56,7 @@ class Sweep:
     def run(self, passes: list[list[str]]) -> None:
         for number, names in enumerate(passes, 1):
             title = f"pass {number} of {len(passes)}"
-            say(f"{title}: {elided(', '.join(names), 200)}")
+            say(f"{title}: {shorten(', '.join(names), 300, placeholder=' …', break_on_hyphens=False)}")
             began = time.monotonic_ns()
             events = msgspec.structs.replace(self.request.profile.events, chosen=names)
             events.stall_threshold *= SLOW_LOADS in names
@@ -68,14 +70,18 @@ class Sweep:
             own = Tally.of(data)
             ending = self._why_last(data, own)
             if ending and (left := [name for later in passes[number:] for name in later]):
-                remedy = f"Add them with: gpulane events --add -o {self.output} --event ... -- APP"
-                message = f"Pass {number} of {len(passes)} {ending}, so these were not counted: {', '.join(left)}."
-                self.notes.append(Diagnostic(code="events-unfinished", message=message, remedy=remedy))
+                self.leave_out(left, f"Pass {number} of {len(passes)} {ending}", "--add can count them later.")
             self._take(data, own, f"in pass {number}")
             launches = f"{len(own.launches):,} launch" + "es" * (len(own.launches) != 1)
             say(f"{title} {ending or 'is done'}: {launches}, {format_duration(time.monotonic_ns() - began)}")
-            if ending or self._is_interrupted:
+            if ending:
                 break
+            if self._is_interrupted and number < len(passes):
+                raise GpulaneError(f"interrupted; {self.output} has the passes so far")
+
+    def leave_out(self, names: list[str], reason: str, remedy: str) -> None:
+        message = f"{reason}{_NOT_COUNTED}{', '.join(names)}."
+        self.notes.append(Diagnostic(code="events-unfinished", message=message, remedy=remedy))
 
     def capture(self, path: Path, profile: Profile) -> None:
         _, *warnings = self._record(path, profile)
@@ -124,6 +130,8 @@ class Sweep:
         self.notes += _told(self._tally.add(own, is_another_pass=True), f"The program launched differently {when}")
         base = self.earlier or self._first or data
         self.notes += [one for one in data.manifest.diagnostics if one.code.startswith(_ABOUT_COUNTS)]
+        if self.earlier and not self.has_counts:
+            return
         total, notes = self._tally, list(self.notes)
         if self.earlier:
             total = Tally.of(self.earlier)
@@ -131,11 +139,19 @@ class Sweep:
         with passing_signals(lambda _: None, interrupt, False), TraceWriter(self.output.parent) as writer:
             copy_trace(base, writer, lambda name: not name.startswith(ATTACHMENTS))
             total.attach(writer)
+            names = {kind.name for kind in total.catalogue.events}
+            writer.manifest.diagnostics = [one for one in writer.manifest.diagnostics if not _is_outdated(one, names)]
             for note in notes:
                 if note not in writer.manifest.diagnostics:
                     writer.diagnose(note)
             writer.save(self.output, self.request.overwrite or self.has_saved or bool(self.earlier))
         self._first = self._first or data
+
+
+def _is_outdated(note: Diagnostic, counted: set[str]) -> bool:
+    """Whether it tells of events that were left out, and have been counted since."""
+    names = note.message.partition(_NOT_COUNTED)[2].removesuffix(".").split(", ")
+    return note.code == "events-unfinished" and counted.issuperset(names)
 
 
 def _told(differences: list[Difference], lead: str) -> list[Diagnostic]:

@@ -128,15 +128,15 @@ def events(
         if replay:
             _count_in_replays(sweep, files[0] if files else None, cleanup)
         sweep.run(passes)
-    say(f"{'added the counts to' if sweep.earlier else 'saved'} {output}")
+    if sweep.has_saved:
+        say(f"{'added the counts to' if sweep.earlier else 'saved'} {output}")
     try:
+        if not sweep.has_counts:
+            reasons = dict.fromkeys(f"{note.message} {note.remedy}".strip() for note in sweep.notes)
+            raise GpulaneError("\n".join(["nothing was counted.", *reasons]))
         report_events(load(output), stem=stem, chosen=[], as_json=as_json, table=table, plots=plots, overwrite=force)
     except GpulaneError as error:
-        reasons = [f"{note.message} {note.remedy}".strip() for note in sweep.notes]
-        for line in (
-            (str(error),) if sweep.has_counts or not reasons else dict.fromkeys([*reasons, "nothing was counted"])
-        ):
-            say(line)
+        say(str(error))
         exit_as(sweep.status or 1)
     exit_as(sweep.status)
 
@@ -159,7 +159,6 @@ def _checked_output(output: Path | None, command: list[str], add: bool, force: b
 
 def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[list[str]]:
     from collectors.events import devices
-    from collectors.events.base import Missing
     from collectors.events.tool import left_out
     from gpulane.event_sweep import may_rerun
 
@@ -181,8 +180,7 @@ def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[lis
     if later and asks and not may_rerun(len(passes), yes):
         remedy = f"Give --yes to run the program {len(passes)} times."
         say(f"there is no terminal to ask on, so only the first pass is run. {remedy}")
-        names = [name for one in later for name in one]
-        sweep.notes.append(left_out(Missing(names, "they take more runs of the program", remedy)))
+        sweep.leave_out([name for one in later for name in one], "The program ran only once", remedy)
         return [first]
     return passes
 

@@ -30,7 +30,7 @@ static long long workers_ns(void) {
 int main(int count, char **words) {
     set_up("");
     cl_program own = clCreateProgramWithSource(context, 1, &kernels, NULL, NULL);
-    CHECK(clBuildProgram(own, 0, NULL, getenv("BUILD_OPTIONS"), NULL, NULL));
+    CHECK(clBuildProgram(own, 0, NULL, "", NULL, NULL));
     cl_mem data = clCreateBuffer(context, CL_MEM_READ_WRITE, 1 << 20, NULL, NULL);
     long long began = -1;
     for (char **word = words + 1; *word; word++) {

@@ -84,7 +84,10 @@ def test_with_no_terminal_the_program_runs_once(tmp_path):
     done = events(*TWO_PASSES, "-o", "t.gpulane", *changing("copy:64", "copy:64"))
     assert runs(tmp_path) == 1
     assert "Give --yes to run the program 2 times" in done.stderr
-    assert "modelled-loads cannot be counted" in opencl.warnings_of(gpulane.open("t.gpulane"))["events-left-out"]
+    assert "not counted: modelled-loads" in done.stdout
+    done = events("--add", "-e", "modelled-loads", "-o", "t.gpulane", "--", "app", "copy:64")
+    assert set(totals().index) == {("copy", "task-time", 1), ("copy", "modelled-loads", 1)}
+    assert "not counted" not in done.stdout
 
 
 @pytest.mark.parametrize(("answer", "expected"), [(b"y\n", 2), (b"\n", 0)])
@@ -146,8 +149,8 @@ def test_counts_are_added_and_earlier_ones_stay(tmp_path):
     assert list(earlier.index) == [("copy", "task-time", 1), ("copy", "task-time", 2)]
 
     assert "--add" in events("-o", "t.gpulane", *program, status=1).stderr
-    assert (tmp_path / "t.gpulane").read_bytes() == saved
     events("--add", "-e", "task-time", "-o", "t.gpulane", "--", "app", "exit:9", status=9)
+    assert (tmp_path / "t.gpulane").read_bytes() == saved
     events("--add", "-e", "minor-faults", "--launches", "2", "-o", "t.gpulane", *program)
     done = events("--add", "-e", "task-time", "-o", "t.gpulane", *program)
     assert "added as further ones" in done.stdout

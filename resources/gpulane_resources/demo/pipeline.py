@@ -97,6 +97,19 @@ class Pipeline:
 
 
 class ThirdDraft(Pipeline):
+    def download(self, outlined: Any) -> cl.Event:
+        for number, row in enumerate(outlined):
+            event = cl.enqueue_copy(self.filters, row, self.result, src_offset=number * row.nbytes)
+        return event
+
+
+class SecondDraft(ThirdDraft):
+    def filter(self, index: int, uploaded: cl.Event) -> int:
+        self.build()
+        return super().filter(index, uploaded)
+
+
+class FirstDraft(SecondDraft):
     def start_counting(self) -> None:
         pass
 
@@ -105,19 +118,6 @@ class ThirdDraft(Pipeline):
         cl.enqueue_copy(self.filters, edges, self.edges)
         with task("Count edges"):
             return sum(strength > 0.5 for strength in edges.tolist())
-
-
-class SecondDraft(ThirdDraft):
-    def download(self, outlined: Any) -> cl.Event:
-        for number, row in enumerate(outlined):
-            event = cl.enqueue_copy(self.filters, row, self.result, src_offset=number * row.nbytes)
-        return event
-
-
-class FirstDraft(SecondDraft):
-    def filter(self, index: int, uploaded: cl.Event) -> int:
-        self.build()
-        return super().filter(index, uploaded)
 
 
 def main() -> None:

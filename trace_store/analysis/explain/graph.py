@@ -81,8 +81,8 @@ class Graph:
 
     def begun(self, nodes: Ints) -> Ints:
         """When each command started, or each thread went on."""
-        times, is_command = self.done[nodes], nodes < self.scene.count
-        times[is_command] = self.scene.start[nodes[is_command]]
+        times, commands = self.done[nodes], np.flatnonzero(nodes < self.scene.count)
+        times[commands] = self.scene.start[nodes[commands]]
         return times
 
     def _add_chain(self, thread: Thread, waits: list[Waits], wakes: list[Wakes]) -> list[Waits]:

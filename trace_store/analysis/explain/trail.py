@@ -80,15 +80,18 @@ class Trail:
     def _follow(self, block: slice, source: Ints) -> Iterator[tuple[int, tuple[Ints, Ints]]]:
         """Adds up the commands' times, and yields the stretches through each thread."""
         scene, graph, (nodes, enter, leave) = self.scene, self.graph, self._held(block)
-        is_command = nodes < scene.count
-        commands, hosts = nodes[is_command], nodes[~is_command]
+        at = np.flatnonzero(nodes < scene.count)
+        commands = nodes[at]
         start = scene.start[commands]
-        self.running[commands] = leave[is_command] - start
-        self.overhead[commands] += start - enter[is_command]
-        enter, leave, before = enter[~is_command], leave[~is_command], source[hosts]
-        woke = (before >= 0) & (before < scene.count) & (graph.wait_row[hosts - scene.count] >= 0)
-        begin = np.where(woke, graph.done[hosts], enter)
-        self.overhead[before[woke]] += (begin - enter)[woke]
+        self.running[commands] = leave[at] - start
+        np.add.at(self.overhead, commands, start - enter[at])
+        at = np.flatnonzero(nodes >= scene.count)
+        hosts, begin, leave = nodes[at], enter[at], leave[at]
+        before = source[hosts]
+        woke = np.flatnonzero((before >= 0) & (before < scene.count) & (graph.wait_row[hosts - scene.count] >= 0))
+        done = graph.done[hosts[woke]]
+        np.add.at(self.overhead, before[woke], done - begin[woke])
+        begin[woke] = done
         kept = np.flatnonzero(leave > begin)
         for track, own in grouped(kept, graph.track[hosts[kept] - scene.count]):
             yield track, (begin[own], leave[own])

@@ -1,8 +1,6 @@
 """Adds what only the device can say to a kernel's report: its roof, and on NVIDIA the PTX and the registers."""
 
-import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from collectors.kernels import ptx
@@ -14,9 +12,9 @@ from trace_store.kernel_reports import KernelReport, Measure
 _Answer = TypeVar("_Answer")
 _answers: dict[object, Any] = {}
 
-_FROM_ASSEMBLER = "As NVIDIA’s assembler reports it for the kernel without instrumentation"
-_REGISTERS = Measure(key="registers", title="Registers per work-item", meaning=_FROM_ASSEMBLER)
-_SPILLS = Measure(key="spilled_bytes", title="Spill stores", unit="B", meaning=_FROM_ASSEMBLER)
+_REGISTERS = Measure(
+    key="registers", title="Registers per work-item", meaning="As NVIDIA’s driver assembles the kernel without a tool"
+)
 
 
 def annotate(kernel: Kernel, report: KernelReport) -> None:
@@ -37,19 +35,17 @@ def _add_ceilings(kernel: Kernel, report: KernelReport) -> None:
 def _add_ptx(kernel: Kernel, report: KernelReport) -> None:
     if "NVIDIA" not in kernel.device.platform or not kernel.source or not report.lines:
         return
-    # A build that the driver finds in its cache skips the assembler, and so its report.
-    uncached = replace(kernel, environment=(kernel.environment or dict(os.environ)) | {"CUDA_CACHE_DISABLE": "1"})
     program = kernel.source, kernel.options, kernel.headers
     key = kernel.device, kernel.folder, repr(program)
-    compiled = _once(key, lambda: on_device(uncached, ptx.compile_with_lines, *program))
+    compiled = _once(key, lambda: on_device(kernel, ptx.compile_with_lines, *program))
     instructions = ptx.lines_of(compiled.ptx, kernel.identity.name, [file.path for file in report.files])
     if not instructions:
         raise CannotInspect("the driver’s binary has no line numbers")
     for line in report.lines:
         line.assembly = "\n".join(instructions.get(line.place, []))
-    if resources := ptx.resources_of(compiled.log, kernel.identity.name):
-        report.measures = [*(own for own in report.measures if own not in (_REGISTERS, _SPILLS)), _REGISTERS, _SPILLS]
-        report.totals = report.totals | {_REGISTERS.key: resources.registers, _SPILLS.key: resources.spilled_bytes}
+    if registers := compiled.registers.get(kernel.identity.name):
+        report.measures = [*report.measures, _REGISTERS]
+        report.totals = report.totals | {_REGISTERS.key: registers}
 
 
 def _once(key: object, ask: Callable[[], _Answer]) -> _Answer:

@@ -1,11 +1,13 @@
-"""NVIDIA's PTX, by the source line that each instruction came from, and what its assembler says of a kernel."""
+"""NVIDIA's PTX, by the source line that each instruction came from, and the registers that a kernel needs."""
 
+import ctypes
 import os
 import posixpath
 import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from ctypes import byref, c_int, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,18 +21,15 @@ _FUNCTION = re.compile(r"(?:\.\w+\s+)*\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]
 _LOCATION = re.compile(r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*\binlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
 _CALL = re.compile(r"(?:@\S+ )?call\S* (?:\([^)]*\), )?([\w$]+)")
 _LABEL = re.compile(r"[\w$]+:")
+_ASSEMBLER_OPTION = re.compile("-cl-nv-(maxrregcount|opt-level)|-cl-opt-disable")
+_NUM_REGS = 4  # CU_FUNC_ATTRIBUTE_NUM_REGS
 
 _Location = tuple[int, int, int]  # a .file number, a line and a column
 
 
 class Compiled(NamedTuple):
     ptx: str
-    log: str
-
-
-class Resources(NamedTuple):
-    registers: int
-    spilled_bytes: int
+    registers: dict[str, int]  # by kernel
 
 
 def compile_with_lines(device: "cl.Device", source: str, options: str, headers: dict[str, str]) -> Compiled:
@@ -44,16 +43,39 @@ def compile_with_lines(device: "cl.Device", source: str, options: str, headers: 
                 path.write_text(text, "utf-8")
         named = '#line 1 "program.cl"\n' + source.removeprefix("\N{BYTE ORDER MARK}")
         program = cl.Program(cl.Context([device]), named)
-        program.build([f"-I {folder}", options, "-nv-line-info", "-cl-nv-verbose"])
-    log = program.get_build_info(device, cl.program_build_info.LOG)  # type: ignore[no-untyped-call]
-    return Compiled(bytes(program.binaries[0]).decode(errors="replace"), log)
+        program.build([f"-I {folder}", options, "-nv-line-info"])
+    ptx = bytes(program.binaries[0])
+    # Those options go to the assembler, and are not in the PTX.
+    kernels = [] if _ASSEMBLER_OPTION.search(options) else program.kernel_names.split(";")
+    return Compiled(ptx.rstrip(b"\0").decode(errors="replace"), registers_of(ptx, kernels, device.name))
 
 
-def resources_of(log: str, kernel: str) -> Resources | None:
-    """From the assembler's own report, which has a part for each kernel."""
-    own = log.partition(f"Compiling entry function '{kernel}'")[2].partition("Compiling entry function")[0]
-    registers, spills = re.search(r"Used (\d+) registers", own), re.search(r"(\d+) bytes spill stores", own)
-    return Resources(int(registers[1]), int(spills[1])) if registers and spills else None
+def registers_of(ptx: bytes, kernels: list[str], device_name: str, library: str = "libcuda.so.1") -> dict[str, int]:
+    """Has the driver assemble the PTX for that model of GPU. The build log would tell too, but is cut short."""
+    try:
+        cuda = ctypes.CDLL(library)
+    except OSError:
+        return {}
+    count, device, name = c_int(), c_int(), ctypes.create_string_buffer(256)
+    context, module, function = c_void_p(), c_void_p(), c_void_p()
+    if not kernels or cuda.cuInit(0) or cuda.cuDeviceGetCount(byref(count)):
+        return {}
+    for ordinal in range(count.value):
+        failed = cuda.cuDeviceGet(byref(device), ordinal) or cuda.cuDeviceGetName(name, len(name), device)
+        if not failed and name.value.strip() == device_name.strip().encode():
+            break
+    else:
+        return {}
+    if cuda.cuDevicePrimaryCtxRetain(byref(context), device) or cuda.cuCtxSetCurrent(context):
+        return {}
+    if cuda.cuModuleLoadData(byref(module), ptx):
+        return {}
+    return {
+        kernel: count.value
+        for kernel in kernels
+        if not cuda.cuModuleGetFunction(byref(function), module, kernel.encode())
+        and not cuda.cuFuncGetAttribute(byref(count), _NUM_REGS, function)
+    }
 
 
 def lines_of(ptx: str, kernel: str, paths: list[str]) -> dict[Place, list[str]]:

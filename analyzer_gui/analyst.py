@@ -31,12 +31,17 @@ class Analyst(QObject, Generic[Result]):
         self._data, self._thread = data, Background(self)
         self._thread.ready.connect(self.ready)
         self._job: tuple[object, _Process] | None = None
+        self._still: tuple[object, Result] | None = None
         self._polling = QTimer(self, interval=_POLL_MS)
         self._polling.timeout.connect(self._poll)
 
     def result(self, key: object, work: Callable[[TraceData], Result], descriptor: int) -> Result | None:
         """None until `ready`; then ask again. Another key stops the earlier work. `work` must pickle."""
-        if len(self._data.start) <= MOST_SLICES_IN_THREAD or descriptor < 0:
+        if descriptor < 0:  # only a screenshot's trace has none, and a picture cannot be asked again
+            if self._still is None or self._still[0] != key:
+                self._still = key, work(self._data)
+            return self._still[1]
+        if len(self._data.start) <= MOST_SLICES_IN_THREAD:
             data = self._data
             return self._thread.result(key, lambda: work(data))
         if self._job is None or self._job[0] != key:

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from time import sleep
+
 import numpy as np
 import psutil
 import pytest
@@ -65,6 +68,10 @@ def explained(start, steps):
     return open_summary
 
 
+def causes(ui):
+    return " ".join(ui.window.summary.verdict.causes.toPlainText().split())
+
+
 def turn_to(ui, title):
     tabs = ui.window.summary.sections
     ui.click(tabs.tabRect([*map(tabs.tabText, range(tabs.count()))].index(title)).center(), tabs)
@@ -74,11 +81,11 @@ def test_the_verdict_follows_the_selected_range(explained):
     ui = explained()
     verdict = ui.window.summary.verdict
     assert verdict.headline.text() == explain(ui.document.data).explanation.headline
-    assert "Kernels\n150 ms\n75.0%" in verdict.causes.toPlainText()
+    assert "Kernels 150 ms 75.0%" in causes(ui)
     bar = pixels_of(verdict.bar)[7]
     assert (bar == ui.paints.causes[Cause.KERNELS]).mean() == pytest.approx(0.75, abs=0.02)
     ui.document.select_range((ZERO + 20 * MS, ZERO + 24 * MS))
-    ui.qtbot.waitUntil(lambda: "Host code\n4.00 ms\n100.0%" in verdict.causes.toPlainText())
+    ui.qtbot.waitUntil(lambda: "Host code 4.00 ms 100.0%" in causes(ui))
     assert verdict.scope.text().startswith("Selected range: 4.00 ms")
 
 
@@ -130,7 +137,7 @@ def test_a_selected_frame_is_explained(explained):
     ui = explained()
     ui.document.show_frames("clFinish")
     ui.document.go_to_frame(3)
-    ui.qtbot.waitUntil(lambda: "Kernels\n15.0 ms\n75.0%" in ui.window.summary.verdict.causes.toPlainText())
+    ui.qtbot.waitUntil(lambda: "Kernels 15.0 ms 75.0%" in causes(ui))
     assert ui.window.summary.verdict.scope.text() == f"Frame {ui.view.frames.index[3]}: 20.0 ms"
 
 
@@ -172,6 +179,15 @@ def test_the_path_is_drawn_with_tracks_folded_and_at_any_zoom(explained):
     for start, end in ((-500, 700), (30, 30.00001)):
         ui.look_at(start, end)
         assert (pixels_of(ui.lanes) == ui.paints.causes[Cause.KERNELS]).any()
+
+
+def test_a_screenshot_waits_for_the_summary(start, steps):
+    ui = start()
+    document = ui.window.tabs.show_trace(steps, TraceData.open(steps)).document
+    with ThreadPoolExecutor(1) as busy, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("analyzer_gui.background._worker", busy)
+        busy.submit(sleep, 0.2)
+        assert document.summary().explanation.bound_by == "kernels"
 
 
 def analysts():

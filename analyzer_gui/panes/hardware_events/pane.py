@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from PySide6.QtCore import QSignalBlocker, Qt, SignalInstance
@@ -35,6 +35,7 @@ from trace_store.model import Category, Ints
 if TYPE_CHECKING:
     from analyzer_gui.panes.hardware_events.chart import BarChart
 
+_Result = TypeVar("_Result")
 _WAITING = "Summing the counts…"
 _MOST_CORE_COLUMNS = 1024
 
@@ -106,7 +107,7 @@ class HardwareEventsPane(Pane):
             if row is not None and document.data.category(row) == Category.KERNEL:
                 self._turn_to(document.data, row)
         kernel, launch = self.kernel.currentData(), self.launch.value()
-        if not (found := self._summing.result((kernel, launch), partial(_sum, counts, kernel, launch))):
+        if not (found := self._ask(self._summing, (kernel, launch), partial(_sum, counts, kernel, launch))):
             self.rows.explain(_WAITING)
             return
         whole, breakdown, last = found
@@ -131,11 +132,15 @@ class HardwareEventsPane(Pane):
         if breakdown.lines:
             self._show_line(counts, breakdown)
 
+    def _ask(self, job: Background, key: object, work: Callable[[], _Result]) -> _Result | None:
+        """A screenshot, whose trace has no descriptor, must wait for the answer."""
+        return work() if self.document and self.document.descriptor < 0 else job.result(key, work)
+
     def _index(self, data: TraceData) -> EventCounts | None:
         try:
             if not has_events(data):
                 raise GpulaneError(why_no_events(data))
-            self.counts = self._indexing.result(None, partial(EventCounts, data))
+            self.counts = self._ask(self._indexing, None, partial(EventCounts, data))
         except GpulaneError as error:
             self.body.explain(str(error))
             return None
@@ -174,7 +179,7 @@ class HardwareEventsPane(Pane):
             return
         across = cast(Across, self.charts.tabText(self.charts.currentIndex()))
         work = partial(bars_of, across, counts, kernel, breakdown, line)
-        bars = self._charting.result((across, kernel, launch, line.measure), work)
+        bars = self._ask(self._charting, (across, kernel, launch, line.measure), work)
         if self.chart is None:
             from analyzer_gui.panes.hardware_events.chart import BarChart
 

@@ -79,7 +79,7 @@ class Verdict(QWidget):
         rows = "".join(
             f'<tr><td width="100%" style="white-space:pre">{cause_dot(share.cause)}{share.label}</td>'
             f'<td align="right" style="white-space:pre">{format_duration(share.time_ns)}</td>'
-            f'<td align="right" style="padding-left:12px">{markup.inked(format_share(share.share))}</td></tr>'
+            f'<td align="right" style="white-space:pre">   {markup.inked(format_share(share.share))}</td></tr>'
             for share in self.bar.split
         )
         self.causes.setHtml(f'<table width="100%" cellspacing="0" cellpadding="1">{rows}</table>')

@@ -69,7 +69,7 @@ class KernelResult:
         self.kernel, self.device = kernel.identity.name, kernel.device
         self.launch, self.pid, self.call_ns = launch.number, launch.pid, launch.call_ns
         self.global_size, self.local_size = launch.global_size, launch.local_size
-        self.lost = launch.lost  # events of the traced work-groups that found no room
+        self.lost = launch.lost  # events that were wanted, and found no room
         self.buffers = {name: array_of(buffer, stored) for name, buffer in launch.buffers.items()}
 
     def __repr__(self) -> str:

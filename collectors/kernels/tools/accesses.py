@@ -84,7 +84,6 @@ class AccessInspection(Inspection):
             raise CannotInspect(f"it has more than {_MOST_NUMBERS:,} accesses, objects or blocks in its source")
         self.counts = np.zeros(len(self.sites), np.int64)
         self.recorded = np.zeros(len(self.sites), np.int64)
-        self.recordable = max(sum(site.space != "private" for site in self.sites), 1)
         self.events_per_item = 0.0  # the most of any launch so far
         self._launches = self._traced = self._damaged = 0
         self._credit = _FULL_LAUNCHES * sampling.records
@@ -104,6 +103,11 @@ class AccessInspection(Inspection):
     def muted(self, launch: Launch) -> list[bool]:
         """By site: those whose accesses need no recording."""
         return [False] * len(self.sites)
+
+    def live_sites(self, launch: Launch) -> int:
+        """How many are likely to want room. Libraries have much code that their build options leave dead."""
+        likely = self.counts > 0 if self.counts.any() else [site.space != "private" for site in self.sites]
+        return max(int(np.count_nonzero(np.greater(likely, self.muted(launch)))), 1)
 
     def plan(self, launch: Launch) -> Plan:
         share = Share()
@@ -210,7 +214,7 @@ class AccessInspection(Inspection):
             return self.sampling.records
         if self._credit <= 0 and not (seen.bit_count() == 1 and seen.bit_length() % 2):
             return 0
-        expected = items_of(launch) * (self.events_per_item or 16 * self.recordable)
+        expected = items_of(launch) * (self.events_per_item or 16 * self.live_sites(launch))
         return min(self.sampling.records, max(int(3 * expected), _LEAST_CHARGE))
 
     def _in_bytes(self, events: Array, launch: Launch) -> Array:

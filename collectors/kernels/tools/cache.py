@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from collectors.kernels.base import Kernel, Launch, Tool
+from collectors.kernels.base import Kernel, Launch, Size3, Tool
 from collectors.kernels.tools.accesses import FIRST_GROUPS, SAMPLING, AccessInspection, Observed, Sampling, Share
 from collectors.kernels.tools.cache_shapes import SHAPE, Wishes
 from collectors.kernels.tools.models.caches import Machine, simulate
@@ -53,13 +53,14 @@ class CacheInspection(AccessInspection):
         self.last = LaunchTotals()
         # Look-ups and hits, by level and site: for each access in the latest sample, and in all.
         self._rates, self._sums = np.zeros((2, 2, len(machine.levels), len(self.sites)))
+        self._rates_by_shape: dict[Size3, Array] = {}  # for launches that are not traced
         self._loads = np.array([site.access == "read" for site in self.sites], bool)
         self._bytes = np.array([site.bytes for site in self.sites], np.int64)
 
     def share(self, capacity: int, launch: Launch) -> Share:
         """A cache needs all that neighbouring groups do, so the sample is the start of the launch."""
         room = capacity // 2
-        items = int(room / (self.events_per_item or self.recordable))
+        items = int(room / (self.events_per_item or self.live_sites(launch)))
         return Share(capacity, 0, capacity, room, first_group=0, last_group=0, other_items=min(items, 1 << 31))
 
     def analyse(self, observed: Observed) -> None:
@@ -68,11 +69,13 @@ class CacheInspection(AccessInspection):
         if len(events) and not self.sampling.groups:
             group = np.minimum(events["group"], FIRST_GROUPS - 1)
             events = events.compress((group == 0) | ~observed.cut_short[group])
+        shape = observed.launch.global_size
         if len(events):
             recorded = self.note_recorded(events)
             found = np.array(simulate(self.merged(events, observed.launch), self.machine, len(self.sites)))
-            np.divide(found, recorded, out=self._rates, where=recorded > 0)
-        scaled = self._rates * counts
+            self._rates = np.divide(found, recorded, out=self._rates.copy(), where=recorded > 0)
+            self._rates_by_shape[shape] = self._rates
+        scaled = self._rates_by_shape.get(shape, self._rates) * counts
         self._sums += scaled
         (lookups, hits), loads = scaled, self._loads
 

@@ -102,7 +102,7 @@ class _MemoryInspection(AccessInspection):
         self._strides: dict[int, Counter[int]] = defaultdict(Counter)
 
     def share(self, capacity: int, launch: Launch) -> Share:
-        room = capacity * 3 // 4 // self.recordable  # the clusters of groups do not come out even
+        room = capacity * 3 // 4 // self.live_sites(launch)  # the clusters of groups do not come out even
         items = min(room, max(_SAMPLED_ITEMS, self.sampling.records >> 7))
         return Share(capacity, assured_room=room, spread_items=max(items, 1))
 

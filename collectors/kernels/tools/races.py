@@ -58,7 +58,7 @@ class _RaceInspection(AccessInspection):
 
     def share(self, capacity: int, launch: Launch) -> Share:
         """Every group takes part until half the room is gone, so a small launch is searched whole."""
-        assured = capacity * 3 // 8 // self.recordable
+        assured = capacity * 3 // 8 // self.live_sites(launch)
         items = max(assured // _LOOP_VISITS, 1)
         return Share(capacity, assured, capacity * 9 // 16, capacity // 2, spread_items=items, other_items=capacity)
 

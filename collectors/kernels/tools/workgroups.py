@@ -156,7 +156,7 @@ class _GroupInspection(Inspection):
         self._streak = (number, 1 + self._streak[1] * (number == self._streak[0]))
         message = (
             f"Work-group {id_text(coordinates(number, counts), launch.dimensions)} took "
-            f"{format_duration(took[slowest])} in launch {launch.number}, and the median one {format_duration(median)}. "
+            f"{format_duration(took[slowest])} in launch {launch.number}, and the median {format_duration(median)}. "
         )
         if looping.any():
             place = next(iter(self._found.blocks[busiest[slowest] & 0xFFFF].places), None)

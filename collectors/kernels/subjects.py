@@ -70,8 +70,6 @@ class Subject:
             reason = explained(error)
         losses = {why: count for why, count in self.losses.items() if why != reason}
         report.notes = [*report.notes, *(f"Launches left out, as {why}: {count:,}." for why, count in losses.items())]
-        if self.instrumented and self.kernel.linked:
-            report.notes.append("Functions that were compiled apart from the kernel and linked to it are left out.")
         report.reason = reason or report.reason or ("" if self.collected else next(iter(losses), ""))
         report.device, report.tool, report.launches = self.kernel.device.name, tool_name, self.collected
         return Finding(report=report, remedy=self.remedy, losses=losses, instrumented=self.instrumented)

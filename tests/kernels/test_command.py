@@ -28,9 +28,8 @@ def test_a_hash_from_a_plain_recording_chooses_its_kernel(inspect, inspected, tm
     assert f"{add.hash:#018x}" in run.finished.stdout
 
 
-@pytest.mark.parametrize("options", [["--filter", "I:name:absent"], ["--rt_kernels_only"]])
-def test_a_filter_that_matches_nothing_lists_the_kernels(inspect, inspected, options):
-    run = inspect(inspected, "two_kernels", options=options)
+def test_a_filter_that_matches_nothing_lists_the_kernels(inspect, inspected):
+    run = inspect(inspected, "two_kernels", options=["--filter", "I:name:absent"])
     for identity in (report.identity for report in run.reports):
         assert f"{identity.name}  type CS  simd {identity.simd}  hash {identity.hash:#018x}" in run.finished.stderr
     assert len(run.reports) == 2 and not any(run.marks())

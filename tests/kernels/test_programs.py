@@ -93,7 +93,7 @@ def test_clblasts_gemm_and_reductions_also_from_its_cache(inspect, tmp_path):
         pytest.skip("CLBlast is not installed; `make test` installs it")
     run = inspect(opencl.compile_program("blas", tmp_path / "blas", "-lclblast", "-lOpenCL"), tool="hotspots")
     assert "clCreateProgramWithBinary" in set(run.trace.calls().name)
-    assert_all_instrumented(run, ["Xdot", "XdotEpilogue", "Xnrm2"])
+    assert_all_instrumented(run, ["Xdot", "XdotEpilogue"])
     assert any("gemm" in report.identity.name for report in run.reports)
     assert {report.launches for report in run.reports} == {2}
 

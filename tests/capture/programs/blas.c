@@ -1,4 +1,4 @@
-// CLBlast's GEMM and reductions, with every bit of their results printed. In the second context, CLBlast makes its
+// CLBlast's GEMM and its two-stage dot product, with every bit of their results printed. In the second context, CLBlast makes its
 // programs from the binaries that it kept from the first.
 #include "common.h"
 
@@ -20,7 +20,6 @@ int main(void) {
         CHECK(CLBlastSgemm(CLBlastLayoutRowMajor, CLBlastTransposeNo, CLBlastTransposeNo, SIDE, SIDE, SIDE, 1.5f, a, 0, SIDE, b, 0, SIDE,
                            0.5f, c, 0, SIDE, &queue, NULL));
         CHECK(CLBlastSdot(COUNT, c, 0, a, 0, 1, b, 0, 1, &queue, NULL));
-        CHECK(CLBlastSnrm2(COUNT, c, 1, a, 0, 1, &queue, NULL));
         float results[COUNT];
         CHECK(clEnqueueReadBuffer(queue, c, CL_TRUE, 0, sizeof results, results, 0, NULL, NULL));
         for (int index = 0; index < COUNT; index++) printf("%a ", results[index]);

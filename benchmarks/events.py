@@ -13,7 +13,7 @@ import time
 import warnings
 from pathlib import Path
 
-ITEMS, SMALL, SECTOR = 1 << 25, 256, 32
+ITEMS, SMALL, SECTOR, ROUNDS = 1 << 25, 256, 32, 200_000
 STRIDES = {"contiguous": 1, "stride_8": 8, "stride_32": 32}
 SOURCE = "".join(
     f"kernel void {name}(global const float *from, global float *to) {{"
@@ -25,6 +25,11 @@ kernel void arithmetic(global float *to, int steps) {
     float x = get_global_id(0);
     for (int i = 0; i < steps; i++) x = fma(x, 0.999f, 0.1f);
     to[get_global_id(0)] = x;
+}
+kernel void rounds(global const float *from, global float *to, int count) {
+    float sum = 0;
+    for (int i = 0; i < count; i++) sum += from[get_global_id(0) + i % 31 * get_global_size(0)];
+    to[get_global_id(0)] = sum;
 }
 kernel void conflicts(global float *to) {
     local float tile[32 * 256];
@@ -56,6 +61,10 @@ def workload(name, is_gpu):
             kernels["arithmetic"](queue, (ITEMS,), (256,), to, np.int32(1000))
             kernels["conflicts"](queue, (ITEMS,), (256,), to)
         queue.finish()
+    elif name == "long":
+        source, began = cl.Buffer(context, cl.mem_flags.READ_WRITE, 4 * ITEMS * 31), time.perf_counter()
+        kernels["rounds"](queue, (ITEMS,), (256,), source, to, np.int32(ROUNDS)).wait()
+        print(time.perf_counter() - began)
     elif name == "tiny":
         kernels["small"](queue, (SMALL,), (SMALL,), to, to).wait()
         began = time.perf_counter()
@@ -106,7 +115,16 @@ def on_gpu(folder):
     for name, events in kernels.items():
         share, reason = max((event["share"], event["name"]) for event in events.values() if event["share"] is not None)
         print(f"  {name}: {reason} {share:.0%}; {events['bank-conflicts']['by_launch'][0]:,} bank conflicts")
+    long_launch(folder)
     cost(folder, True, "dram-read")
+
+
+def long_launch(folder):
+    """It outlasts the buffer of samples, with as many counters as fit."""
+    events = "l1-*,l2-*,dram-*,stall-*-scoreboard,stall-wait,stall-barrier,bank-conflicts,icache-misses,other"
+    kernels, printed, _ = count(folder / "long.gpulane", "long", True, "--event", events)
+    found, expected = (kernels["rounds"][name]["total"] for name in ("l1-hits", "l1-misses")), (ROUNDS + 1) * ITEMS // 8
+    print(f"A launch of {float(printed):.1f} s: predicted {expected:,} sectors in L1, counted {sum(found):,}")
 
 
 def on_cpu(folder):
@@ -126,7 +144,9 @@ def cost(folder, is_gpu, event):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=["gpu", "cpu"])
-    parser.add_argument("--workload", choices=["strides", "tiny", "busy"], help="be the program that is counted")
+    parser.add_argument(
+        "--workload", choices=["strides", "long", "tiny", "busy"], help="be the program that is counted"
+    )
     parser.add_argument("--keep", type=Path, help="a folder for the traces")
     arguments = parser.parse_args()
     if arguments.workload:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from collectors.clock import now_ns
 from collectors.events import nvidia_events
 from collectors.events.base import Counter, Counts, Hardware, Missing
 from collectors.events.nvidia_events import NvidiaEvent
@@ -15,8 +16,9 @@ from collectors.sources.gpu.nvidia import NvidiaCounters, cupti
 from trace_store.errors import GpulaneError
 from trace_store.hardware_events import ALL_CORES, EventKind
 
-_BUFFER_BYTES = 64 << 20  # two seconds' samples or more
-_BATCH = 16  # decoding costs in proportion, and most launches have only a few samples
+_BUFFER_SAMPLES = 8000  # four seconds, for which the tool may be kept from running
+# A decode costs in proportion to the room that it has, and also to all that is waiting. Most launches have few samples.
+_SMALL_BATCH, _LARGE_BATCH = 16, 256
 
 
 class Nvidia(Hardware):
@@ -63,7 +65,9 @@ class _Counter(Streamed):
         self._events, self._counters = events, _counters(events)
         self._sampler = cupti.Sampler(chip)
         try:
-            self._sampler.configure(self._counters, chip.configuration(self._counters) or b"", PERIOD_NS, _BUFFER_BYTES)
+            buffer_bytes = cupti.record_bytes(self._sampler.sample_bytes(self._counters)) * _BUFFER_SAMPLES
+            configuration = chip.configuration(self._counters) or b""
+            self._sampler.configure(self._counters, configuration, PERIOD_NS, max(int(buffer_bytes) >> 20, 4) << 20)
         except cupti.CuptiError:
             self.close()
             raise
@@ -73,12 +77,13 @@ class _Counter(Streamed):
     def _start(self) -> None:
         self._totals, self._samples = np.zeros(len(self._events)), 0
         self._sampler.start()
+        self._started_ns = now_ns()
         time.sleep(self._apart_s)
 
     def _drain(self) -> None:
-        more = True
+        more, is_long = True, now_ns() - self._started_ns > 2 * _SMALL_BATCH * PERIOD_NS
         while more:
-            _, values, more = self._sampler.decode(_BATCH)
+            _, values, more = self._sampler.decode(_LARGE_BATCH if is_long else _SMALL_BATCH)
             # The first sample holds whatever was counted since the last one before the stop.
             columns = dict(zip(self._counters, values[not self._samples :].T, strict=True))
             self._totals += [event.derive(*map(columns.get, event.counters)).sum() for event in self._events]

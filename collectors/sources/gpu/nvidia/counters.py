@@ -51,9 +51,9 @@ class _Stream:
         self._period_ns = max(session.options.metric_period_ns, SHORTEST_PERIOD_NS)
         self._sampler = cupti.Sampler(chip)
         usual_rate = 1e9 / max(self._period_ns, Options().metric_period_ns)
-        plan.lighten(lambda counters: self._sample_bytes(counters) * usual_rate > _CORE_BYTES_PER_S / 2)
+        plan.lighten(lambda counters: self._sampler.sample_bytes(counters) * usual_rate > _CORE_BYTES_PER_S / 2)
         self._logs = CounterLogs(session.folder, gpu, "CUPTI PM sampling", list(plan.formulas.values()))
-        self._size_buffers(self._sample_bytes(plan.counters))
+        self._size_buffers(self._sampler.sample_bytes(plan.counters))
         self._configure()
         self._start()
 
@@ -83,12 +83,8 @@ class _Stream:
         self._logs.finish(stopped, self._measured_period())
         self._sampler.close()
 
-    def _sample_bytes(self, counters: list[str]) -> int:
-        return self._sampler.image_bytes(counters, 1000) // 1000
-
     def _size_buffers(self, sample_bytes: int) -> None:
-        # CUPTI does not tell how large a sample is before decoding. This bounds what an H100 showed.
-        record_bytes = 1.1 * max(sample_bytes / 3, min(sample_bytes, 6000)) + 256
+        record_bytes = cupti.record_bytes(sample_bytes)
         rate = 1e9 / self._period_ns
         keeps_up = sample_bytes * rate < _CORE_BYTES_PER_S
         largest = min(_LARGEST_BUFFER, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8)

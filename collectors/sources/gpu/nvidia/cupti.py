@@ -137,6 +137,11 @@ class Chip:
         return c_void_p(got.host)
 
 
+def record_bytes(sample_bytes: int) -> float:
+    """CUPTI does not tell how large a sample is before decoding. This bounds what an H100 showed."""
+    return 1.1 * max(sample_bytes / 3, min(sample_bytes, 6000)) + 256
+
+
 class Batch(NamedTuple):
     end: Ints  # on CLOCK_REALTIME, or 0: CUPTI stamps no sample that was taken before the previous decode
     values: Array  # a row for each sample, and a column for each counter
@@ -173,7 +178,10 @@ class Sampler:
             self.is_by_time = False
             attempt(_BY_CLOCK_CYCLES)  # Turing and GA100 count cycles only, of about a nanosecond each
 
-    def image_bytes(self, names: Sequence[str], samples: int) -> int:
+    def sample_bytes(self, names: Sequence[str]) -> int:
+        return self._image_bytes(names, 1000) // 1000
+
+    def _image_bytes(self, names: Sequence[str], samples: int) -> int:
         """The size of the decoded samples. This takes milliseconds, and sets the layout of the next image."""
         self._layout_names = _strings(names)  # CUPTI may keep the pointer
         got = _call(
@@ -195,7 +203,7 @@ class Sampler:
     def decode(self, most: int) -> Batch:
         """Raises OUT_OF_MEMORY if the buffer has overflowed, which loses all that is in it."""
         if most != self._room:
-            self._room, self._size = most, self.image_bytes(self._names, most)
+            self._room, self._size = most, self._image_bytes(self._names, most)
         if len(self._image) < self._size:
             self._image = np.empty(self._size, np.uint8)
         image, size = c_void_p(self._image.ctypes.data), c_size_t(self._size)

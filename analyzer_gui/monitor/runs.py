@@ -65,6 +65,8 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
             profile.kernels, profile.events = deepcopy(self.inside)
         if mistake := profiles.mistake_in_kernels(profile):
             raise FieldError(*mistake)
+        if tool_name(profile) == "events" and not profile.events.chosen:
+            raise FieldError("tool", "Name an event to count. “gpulane events --list” shows what there is.")
         if not tool_name(profile) or self.host:  # there, the session checks the rest before it starts the program
             return
         if routine := profile.kernels.routine:

@@ -49,7 +49,7 @@ class Capture(_Message, kw_only=True):
 
 
 class CaptureLaunches(_Message, kw_only=True):
-    """Saves the next frame's launches for replay. It is answered by `Status.launches`, or refused by `CaptureFailed`."""
+    """Saves the next frame's launches for replay. `Status.launches` answers it, or `CaptureFailed` refuses it."""
 
     reason: str
 

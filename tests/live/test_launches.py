@@ -35,11 +35,6 @@ def test_one_whole_frame_is_saved_each_time_and_no_other_trace_holds_buffers(wat
     assert session.finish().status == 4
 
 
-def test_without_frames_each_kernels_next_launch_is_saved(watch, steady):
-    watch(steady, "stop").next(Output)
-    assert sorted(gpulane.open_capture(capture_launches()).launches().kernel) == ["add", "rare"]
-
-
 def test_a_program_that_ends_without_a_launch_says_so(watch):
     session = watch("sh", "-c", "until [ -e stop ]; do sleep 0.05; done")
     session.connection.send(CaptureLaunches(reason="test"))
@@ -56,7 +51,8 @@ def test_stopping_a_profiles_tool_saves_its_reports_and_frees_the_camera(watch, 
     assert "hotspots tool is still at work" in run_gpulane("capture", "--launches").stderr
     session.connection.send(EndCapture())
     assert set(gpulane.open(session.next(Saved).path).lines().kernel) == {"add"}
-    assert len(gpulane.open_capture(capture_launches()).launches()) == 2
+    # With no frames, it takes each kernel's next launch.
+    assert sorted(gpulane.open_capture(capture_launches()).launches().kernel) == ["add", "rare"]
 
 
 def test_a_capture_with_no_window_in_another_folder_is_among_the_recent_traces(steady):

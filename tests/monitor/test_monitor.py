@@ -125,7 +125,12 @@ def test_hardware_events_are_saved_in_a_profile(monitor, screen):
     monitor.press("Profiles…")
     monitor.click("tab('Kernels')")
     choose_tool(monitor, screen, "Hardware events")
-    for name, text in {"event 0": "cycles", "event 1": "page-faults", "stall_threshold": "12", "launches": "x"}.items():
+    for name, text in {
+        "event 0": "cycles",
+        "event 1": "minor-faults",
+        "stall_threshold": "12",
+        "launches": "x",
+    }.items():
         monitor.type(f"one(name={name!r})", text)
     monitor.press("Save")
     monitor.wait("'bad range of launches' in one('ProfilesDialog').problem.text()")
@@ -133,7 +138,7 @@ def test_hardware_events_are_saved_in_a_profile(monitor, screen):
     monitor.press("Save")
     until(profiles.path_of("default").exists)
     saved = profiles.load("default")
-    assert (saved.events.chosen, saved.events.stall_threshold) == (["cycles", "page-faults"], 12)
+    assert (saved.events.chosen, saved.events.stall_threshold) == (["cycles", "minor-faults"], 12)
     assert (saved.kernels.tool, saved.kernels.launches) == ("events", "1-9")
 
 

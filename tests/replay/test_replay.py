@@ -63,11 +63,11 @@ def test_an_extracted_header_can_be_edited_and_one_wrong_integer_is_found(captur
     [
         ("*= nonsense", "undeclared identifier 'nonsense'"),
         ("= *(volatile global real *)8", "the kernel crashed (Segmentation fault)"),
-        ("= 1; while (*(volatile global real *)x) x[1]++", "had not ended after 3 s"),
+        ("= 1; while (*(volatile global real *)x) x[1]++", "had not ended after 1 s"),
     ],
 )
 def test_a_kernel_that_does_not_build_crashes_or_never_ends(captured, new, problem):
-    options = edited(captured, 6, "*= 1.5f", new) + ["--timeout", 3] * ("ended" in problem)
+    options = edited(captured, 6, "*= 1.5f", new) + ["--timeout", 1] * ("ended" in problem)
     assert problem in replay(captured, *SCALE, *options, status=1)[1]["problem"]
 
 

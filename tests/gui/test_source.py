@@ -55,7 +55,8 @@ def test_it_opens_at_the_hottest_line_of_the_selected_kernel(ui):
     pane = pick(ui, RELAX)
     assert (pane.kernels.currentText(), pane.files.currentText()) == ("relax", "shade.h")
     assert pane.caption.text() == "CS, SIMD 32, hash 0xabcdef0123456789"
-    assert current_row(pane) == ["3", "600", "200", "200", "", "return fmin(value, 0.25f);", "min.f32"]
+    assert current_row(pane) == ["3", "600", "200", "200", "", "return fmin(value, 0.25f);"]
+    assert pane.view.code.opcodes(3) == "min.f32"
     assert cells(pane.side.ranking, "line") == ["shade.h:3", "program.cl:7", "program.cl:5", "program.cl:6"]
     assert cells(pane.side.ranking, "share") == ["60.0%", "25.0%", "10.0%", "5.0%"]
 
@@ -159,7 +160,7 @@ def test_heat_shows_in_both_themes(ui, theme):
 def test_source_stays_text(ui):
     pane = pick(ui, RELAX)
     pane.side.ranking.choose(2)
-    assert current_row(pane)[-2].endswith(HOSTILE.replace("\x1b", "\ufffd"))
+    assert current_row(pane)[-1].endswith(HOSTILE.replace("\x1b", "\ufffd"))
     assert HOSTILE[:20] in QTextDocumentFragment.fromHtml(pane.view.code.index(6, 0).data(3)).toPlainText()
     pane.view.setFocus()
     ui.press("Ctrl+C")

@@ -128,7 +128,10 @@ def test_the_roofline_prefers_plain_launches_that_did_the_same_work(tmp_path, pl
 
 def test_the_roofline_names_its_roof_or_says_why_there_is_none(data):
     point, roof = roofline_point(data, 0), reports_of(data)[0].ceilings
-    assert verdict(point, roof) == "100 GFLOP/s at 4 FLOPs per byte: 25% of the memory roof."
+    assert (
+        verdict(point, roof)
+        == "100 GFLOP/s at 4 FLOPs per byte: 25% of the memory roof, counting bytes that caches serve."
+    )
     assert verdict(point._replace(flops_per_byte=50), roof).endswith("10% of the compute roof.")
     with pytest.raises(NoPlace, match="--tool hotspots"):
         roofline_point(data, 1)

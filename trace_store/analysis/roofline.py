@@ -74,9 +74,7 @@ def verdict(point: RooflinePoint, roof: Ceilings | None) -> str:
     share = point.flops_per_second / min(by_memory, roof.flops_per_second)
     if by_memory >= roof.flops_per_second:
         return f"{speed}: {format_value(100 * share, '%')} of the compute roof."
-    return f"{speed}: {format_value(100 * share, '%')} of the memory roof" + (
-        ", so caches serve it." if share > 1.1 else "."
-    )
+    return f"{speed}: {format_value(100 * share, '%')} of the memory roof, counting bytes that caches serve."
 
 
 def _launches(count: int, kind: str) -> str:

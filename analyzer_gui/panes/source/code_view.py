@@ -17,10 +17,9 @@ _Role, _Align = Qt.ItemDataRole, Qt.AlignmentFlag
 _Index = QModelIndex | QPersistentModelIndex
 _LEFT, _RIGHT = _Align.AlignLeft | _Align.AlignVCenter, _Align.AlignRight | _Align.AlignVCenter
 _PAD, _MARK_WIDTH, _LEAST_HEAT_WIDTH = 5, 12, 76
-_MEASURES_SHARE = 0.42  # of the width; the ranking has the measures that do not fit
-_LEAST_PTX_WIDTH = 200
-_LONGEST_REMARK = 100
-_LINE, _HEAT = 0, 1  # columns; the other measures, the source and the PTX follow
+_MEASURES_SHARE = 0.38  # of the width; the ranking has the measures that do not fit
+_LONGEST_REMARK, _PTX_LETTERS = 100, 56  # the latter is where PTX starts, unless the line is longer
+_LINE, _HEAT = 0, 1  # columns; the other measures and the source follow
 
 
 def code_font() -> QFont:
@@ -33,12 +32,6 @@ def code_font() -> QFont:
 def _heat_colour(level: float, alpha: float) -> QColor:
     """From amber to red. The bar's length says the same, for those who cannot tell them apart."""
     return QColor.fromHsvF((42 - 36 * level) / 360, 0.8, 0.96, alpha)
-
-
-def _opcodes(assembly: str) -> str:
-    statements = (statement.split() for statement in assembly.splitlines())
-    counts = Counter(words[words[0].startswith("@") and len(words) > 1].rstrip(";") for words in statements if words)
-    return "  ".join(opcode + f" ×{count}" * (count > 1) for opcode, count in counts.items())
 
 
 class CodeModel(QAbstractTableModel):
@@ -70,7 +63,7 @@ class CodeModel(QAbstractTableModel):
             for number in {place.line for place in fault.places if place.file == file}:
                 self.faults[number].append(fault)
         has_ptx = any(line.assembly for line in self.lines.values())
-        self._titles = ["Line", *map(title_of, self.measures), "Source", *["PTX"] * has_ptx]
+        self._titles = ["Line", *map(title_of, self.measures), "Source" + " and PTX" * has_ptx]
         self.endResetModel()
 
     def line_at(self, row: int) -> Line | None:
@@ -86,6 +79,13 @@ class CodeModel(QAbstractTableModel):
         text = note or ", ".join(dict.fromkeys(fault.kind.replace("-", " ") for fault in self.faults.get(number, [])))
         return " ".join(text.split())[:_LONGEST_REMARK]
 
+    def opcodes(self, number: int) -> str:
+        """The line's PTX in short: each kind of instruction, and how many there are."""
+        statements = map(str.split, self.lines[number].assembly.splitlines() if number in self.lines else [])
+        counts = Counter(words[words[0][0] == "@" and len(words) > 1].rstrip(";") for words in statements if words)
+        text = "  ".join(opcode + f"×{count}" * (count > 1) for opcode, count in counts.most_common())
+        return text if len(text) <= _LONGEST_REMARK else text[: _LONGEST_REMARK - 1] + "…"
+
     def rowCount(self, parent: _Index = QModelIndex()) -> int:  # noqa: B008
         return len(self.listing.rows) if self.findings else 0
 
@@ -99,23 +99,19 @@ class CodeModel(QAbstractTableModel):
             return self.listing.rows[row]
         if (line := self.line_at(row)) is None:
             return ""
-        if column > self.source_column:
-            return _opcodes(line.assembly)
         return cell_text(measure := self.measures[column - _HEAT], line.values.get(measure.key))
 
     def data(self, index: _Index, role: int = _Role.DisplayRole) -> Any:
         if role == _Role.DisplayRole:
             return self.text(index.row(), index.column())
-        return self._tooltip(self.listing.numbers[index.row()], index.column()) if role == _Role.ToolTipRole else None
+        return self._tooltip(self.listing.numbers[index.row()]) if role == _Role.ToolTipRole else None
 
-    def _tooltip(self, number: int, column: int) -> str | None:
+    def _tooltip(self, number: int) -> str | None:
         fields = [(fault.kind, fault.message) for fault in self.faults.get(number, [])[:5]]
         if line := self.lines.get(number):
-            if column > self.source_column and line.assembly:
-                return markup.tooltip(line.assembly)
             own = (measure for measure in self.measures if measure.key in line.values)
             fields += [(title_of(measure), format_measure(measure, line.values[measure.key])) for measure in own]
-            fields += [("Note", line.note)] * bool(line.note)
+            fields += [("Note", line.note)] * bool(line.note) + [("PTX", line.assembly)] * bool(line.assembly)
         return f"<qt>{markup.table(markup.field_rows(fields, 300))}</qt>" if fields else None
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _Role.DisplayRole) -> Any:
@@ -152,15 +148,13 @@ class _Painter(QStyledItemDelegate):
             if column == _LINE and model.listing.starts_line(row) and model.listing.numbers[row] in model.faults:
                 painter.setPen(colour("error"))
                 painter.drawText(rect.adjusted(3, 0, 0, 0), _LEFT, "●")
-            if column == _HEAT and column < model.source_column and level and model.line_at(row):
+            if column == _HEAT and level and model.line_at(row):
                 bar = QRectF(rect.adjusted(2, 2, -2, -2))
                 bar.setWidth(max(2, bar.width() * level))
                 painter.fillRect(bar, _heat_colour(level, 0.55))
-            if column > model.source_column:
-                painter.setFont(self._font)
-            painter.setPen(colour("text" if _HEAT <= column < model.source_column else "muted"))
+            painter.setPen(colour("muted" if column == _LINE else "text"))
             text = painter.fontMetrics().elidedText(model.text(row, column), Qt.TextElideMode.ElideRight, inner.width())
-            painter.drawText(inner, _RIGHT if column < model.source_column else _LEFT, text)
+            painter.drawText(inner, _RIGHT, text)
         painter.restore()
 
     def _paint_source(self, painter: QPainter, rect: QRect, row: int) -> None:
@@ -171,9 +165,16 @@ class _Painter(QStyledItemDelegate):
             painter.setPen(QColor(ink) if ink else colour("text"))
             painter.drawText(QPointF(x, round(baseline)), text)
             x += metrics.horizontalAdvance(text)
-        if listing.ends_line(row) and (remark := self._model.remark(listing.numbers[row])):
-            painter.setPen(colour("error" if listing.numbers[row] in self._model.faults else "warning"))
-            painter.drawText(QPointF(x, round(baseline)), f"  ← {remark}")
+        if not listing.ends_line(row):
+            return
+        if remark := self._model.remark(number := listing.numbers[row]):
+            painter.setPen(colour("error" if number in self._model.faults else "warning"))
+            painter.drawText(QPointF(x, round(baseline)), remark := f"  ← {remark}")
+            x += metrics.horizontalAdvance(remark)
+        if opcodes := self._model.opcodes(number):
+            x = max(x, rect.x() + _PTX_LETTERS * metrics.horizontalAdvance("x"))
+            painter.setPen(colour("muted", 0.8))
+            painter.drawText(QPointF(x, round(baseline)), f"  ▸ {opcodes}")
 
 
 class CodeView(QTableView):
@@ -224,6 +225,8 @@ class CodeView(QTableView):
         remarked = {number: code.remark(number) for number in (*code.lines, *code.faults)}
         rows = zip(code.listing.rows, code.listing.numbers, strict=True)
         letters = max(len(text) + len(remarked.get(number, "")) for text, number in rows) + 5
+        if any(line.assembly for line in code.lines.values()):
+            letters = max(letters, _PTX_LETTERS) + _LONGEST_REMARK + 4
         self._source_width = round(letters * QFontMetricsF(code_font()).horizontalAdvance("x")) + 2 * _PAD
         self._fit_columns()
 
@@ -252,9 +255,7 @@ class CodeView(QTableView):
                 fits = column <= _HEAT or (fits and used + self.columnWidth(column) <= _MEASURES_SHARE * room)
                 self.setColumnHidden(column, not fits)
                 used += self.columnWidth(column)
-        if has_ptx := self.code.columnCount() > source + 1:
-            self.setColumnWidth(source + 1, max(room - used - self._source_width, _LEAST_PTX_WIDTH))
-        self.setColumnWidth(source, self._source_width if has_ptx else max(self._source_width, room - used))
+        self.setColumnWidth(source, max(self._source_width, room - used))
 
     def _choose_measure(self, column: int) -> None:
         if _HEAT < column < self.code.source_column:

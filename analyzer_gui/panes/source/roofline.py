@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from analyzer_gui.panes.source.roofline_chart import RooflineChart
 
 _MOST_OTHERS, _WIDE = 40, 560
-_BYTES = "Bytes are those that the source asks for, wherever they come from."
 
 
 class RooflinePage(Explained):
@@ -52,7 +51,7 @@ class RooflinePage(Explained):
         roof = roof_of(reports[number])
         self.chart.show_points(point, current_theme().swatch(swatch), others, roof)
         timing = markup.inked(markup.escaped(point.timing, 1000), "warning" if point.is_instrumented else "muted")
-        method = markup.escaped(f"{roof.method} {_BYTES}" if roof else _BYTES, 1000)
+        method = markup.escaped(roof.method if roof else "", 1000)
         self.words.setHtml(f"{markup.escaped(verdict(point, roof), 1000)}<br>{timing}<br>{markup.inked(method)}")
         self.explain("")
         self._share_room()
@@ -62,7 +61,7 @@ class RooflinePage(Explained):
 
     def _share_room(self) -> None:
         """The words go beside a low chart, and else under it, where they take little height."""
-        is_wide, text = self.width() > max(_WIDE, 1.7 * self.height()), self.words.document().clone()
+        is_wide, text = self.width() > max(_WIDE, 2.4 * self.height()), self.words.document().clone()
         text.setTextWidth(self.width() - 20)
         self.words.setMaximumHeight(
             self.height() if is_wide else min(round(text.size().height()) + 4, self.height() // 4)

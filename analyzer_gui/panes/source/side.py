@@ -70,6 +70,7 @@ class Side(QWidget):
 
     def fill(self, document: Document, findings: Findings, number: int, swatch: int) -> None:
         self._shown, self._filled = (document, findings, number, swatch), set()
+        self.ranking.fill([], 0)  # so that its columns are sized anew
         self.ranking.fill(pages.ranking_columns(findings) if findings.ranking else [], len(findings.ranking))
         self.tabs.setTabText(_FAULTS, f"Faults ({len(findings.report.faults):,})")
         self._arrange()

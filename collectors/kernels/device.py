@@ -31,7 +31,7 @@ def name_of(device: "cl.Device") -> DeviceName:
     address = ""
     if "cl_nv_device_attribute_query" in device.extensions:  # pyopencl cannot ask other drivers
         with suppress(cl.Error, AttributeError):
-            address = pci_address(device.pci_domain_id_nv, device.pci_bus_id_nv, *divmod(device.pci_slot_id_nv, 8))
+            address = pci_address(device.pci_domain_id_nv, device.pci_bus_id_nv, device.pci_slot_id_nv, 0)
     return DeviceName(
         platform=device.platform.name.strip(),
         name=device.name.strip(),

@@ -191,6 +191,8 @@ def test_macros_expand_as_in_a_c_preprocessor():
         ("", "only a binary"),
         ('#include "absent.h"', 'program.cl:1: "absent.h" was not found'),
         ("kernel void k(global int *a) {\n*a = unheard_of(1); }", "program.cl:2: .*unheard_of"),
+        ("#pragma\n", "a directive is incomplete"),
+        ('#include "k.h"', "includes nest more than"),
         ("int f(void); kernel void k(global int *a) { *a = f(); }", "f is defined in another unit"),
         ("int f(int x) { return f(x); } kernel void k(global int *a) { *a = f(1); }", "f is recursive"),
         ("kernel void other(global int *a) {}", "does not define k"),
@@ -200,7 +202,7 @@ def test_macros_expand_as_in_a_c_preprocessor():
 def test_what_cannot_be_rewritten_says_why(source, reason, monkeypatch):
     monkeypatch.setattr(preprocess, "MOST_TOKENS", 20_000)
     with pytest.raises(CannotInspect, match=reason):
-        instrument(kernel_of(source), NOTHING)
+        instrument(kernel_of(source, headers={"k.h": '#include "k.h"'}), NOTHING)
 
 
 def test_a_variable_that_outlives_the_launch_is_refused():

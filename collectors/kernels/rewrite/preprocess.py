@@ -84,8 +84,12 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
         self._work = 0
 
     def tokens(self) -> list[Token]:
-        tokens = list(self._read(self._options.directives, "the build options", None, ""))
-        return [*tokens, *self._read(self._kernel.source, MAIN, None, MAIN)]
+        try:
+            tokens = list(self._read(self._options.directives, "the build options", None, ""))
+            return [*tokens, *self._read(self._kernel.source, MAIN, None, MAIN)]
+        except IndexError:  # pcpp takes for granted that a directive has its operands
+            self.errors.append(f"{self._reading[-1].name}: a directive is incomplete")
+            return []
 
     def result(self, tokens: list[Token]) -> Preprocessed:
         rows: list[tuple[str, int, list[str]]] = []

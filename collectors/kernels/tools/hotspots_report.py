@@ -79,8 +79,8 @@ def report_of(
     notes = []
     if divergence.sub_groups:
         notes.append(
-            f"Divergence is modelled from the counts of {divergence.sub_groups:,} sampled sub-groups of "
-            f"{divergence.width} consecutive work-items, and is a lower bound."
+            f"Divergence is a lower bound, modelled from the counts of a sample of sub-groups of {divergence.width} "
+            "consecutive work-items."
         )
     return KernelReport(
         identity=identity,

@@ -15,8 +15,7 @@ GPULANE_STATE(
     ushort last_block[GPULANE_BLOCKS + 1];  // of each function, under the number of its first
 )
 
-#define GPULANE_ENOUGH_ROWS (GPULANE_COUNTERS / (GPULANE_SITES + 1) + 8)
-#define GPULANE_ROWS (GPULANE_ENOUGH_ROWS < 256 ? GPULANE_ENOUGH_ROWS : 256)
+#define GPULANE_ROWS (GPULANE_COUNTERS / (GPULANE_SITES + 1) / 32 * 32 + 32)
 
 typedef struct {
     long offset;
@@ -43,10 +42,9 @@ typedef struct {
     uint taken, local_size[3], lost[2];
     uint apart_too[32];
     gpulane_overrun overruns[GPULANE_SITES + 1];
-    uint counts[GPULANE_ROWS][GPULANE_SITES + 1][2];
+    ulong counts[GPULANE_ROWS * (GPULANE_SITES + 1)];
     uchar cut_short[GPULANE_FIRST_GROUPS];
-    gpulane_event events[1];
-} gpulane_book;
+} gpulane_book;  // and then the events
 
 #define GPULANE_BOOK ((__global gpulane_book *)c->scratch)
 #define GPULANE_UNBOUNDED ((ulong)1 << 62)
@@ -92,13 +90,24 @@ GPULANE_INLINE void gpulane_entry(gpulane_context *c)
             book->local_size[axis] = get_local_size(axis);
 }
 
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#define GPULANE_ADD(sum, amount) atom_add(sum, amount)
+#else
+#define GPULANE_ADD(sum, amount) gpulane_add_wide((__global uint *)(sum), amount)
+#endif
+
+// A CPU's threads want counts far apart, and a GPU's sub-groups want theirs side by side.
 GPULANE_INLINE void gpulane_exit(gpulane_context *c)
 {
-    uint row = (gpulane_group_id() + GPULANE_ROW_PER_ITEM * gpulane_local_id()) % GPULANE_ROWS;
+    uint group = gpulane_group_id();
+    uint row = (GPULANE_ON_CPU ? group : group * gpulane_local_size() + gpulane_local_id()) % GPULANE_ROWS;
 #pragma unroll
-    for (int site = 0; site < GPULANE_SITES; site++)
+    for (int site = 0; site < GPULANE_SITES; site++) {
+        uint place = GPULANE_ON_CPU ? row * (GPULANE_SITES + 1) + site : site * GPULANE_ROWS + row;
         if (c->state.visits[site])
-            gpulane_add_wide(GPULANE_BOOK->counts[row][site], c->state.visits[site]);
+            GPULANE_ADD(GPULANE_BOOK->counts + place, c->state.visits[site]);
+    }
     if (c->state.lost)
         gpulane_add_wide(GPULANE_BOOK->lost, c->state.lost);
 }
@@ -111,7 +120,7 @@ __attribute__((noinline)) bool gpulane_append(
         return true;
     uint slot = *(volatile __global uint *)&book->taken;
     if (slot < min(limit, book->capacity) && (slot = atomic_inc(&book->taken)) < book->capacity) {
-        __global gpulane_event *event = (__global gpulane_event *)book->events + slot;
+        __global gpulane_event *event = (__global gpulane_event *)(book + 1) + slot;
         event->offset = offset, event->group = group, event->item = item;
         event->step = when.s0, event->local_epoch = when.s1, event->global_epoch = when.s2;
         event->kind = what.s0, event->site = what.s1, event->object = what.s2, event->bytes = what.s3;

@@ -133,7 +133,8 @@ class AccessInspection(Inspection):
         book = np.frombuffer(outcome.scratch, self._book, 1)[0]
         capacity, rest = Share(*book["share"].tolist()).capacity, outcome.scratch[self._book.itemsize :]
         events = np.frombuffer(rest[FIRST_GROUPS:], EVENT, min(int(book["taken"]), capacity))
-        counts = book["counts"].sum(axis=0)[:-1]
+        rows = book["counts"] if self.kernel.device.is_cpu else book["counts"].reshape(len(self.sites) + 1, -1).T
+        counts = rows.sum(axis=0)[:-1]
         self.counts += counts
         self.events_per_item = max(self.events_per_item, max(counts.sum(), len(events), 1) / items_of(launch))
         if capacity:
@@ -244,7 +245,7 @@ def _instrumented(
 ) -> Instrumented:
     capitals = {name: int(name in switches) for name in ("CHECK_BOUNDS", "COUNT_STEPS", "WHOLE_TRACE")}
     capitals |= {"GUARD": guard_bytes, "FIRST_GROUPS": FIRST_GROUPS, "COUNTERS": _COUNTERS}
-    capitals["ROW_PER_ITEM"] = int(not kernel.device.is_cpu)
+    capitals["ON_CPU"] = int(kernel.device.is_cpu)
     defines = "".join(f"#define GPULANE_{name} {value}\n" for name, value in capitals.items())
     text = Path(__file__).with_suffix(".cl").read_text()
     return instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces))
@@ -252,7 +253,7 @@ def _instrumented(
 
 def _layout(guard_bytes: int, objects: int, sites: int) -> tuple[np.dtype[Any], np.dtype[Any]]:
     """What the host writes of gpulane_book, and all of it that comes before `cut_short`."""
-    rows = min(_COUNTERS // (sites + 1) + 8, 256)
+    rows = _COUNTERS // (sites + 1) // 32 * 32 + 32
     head: list[Any] = [("guard", "u1", (guard_bytes,)), ("share", "<u4", (len(Share._fields),))]
     head += [("sizes", "<u8", (objects + 1,)), ("muted", "<u8", (sites + 1,))]
     rest: list[Any] = [("apart", "<u4", (32,)), ("taken", "<u4"), ("local_size", "<u4", (3,)), ("lost", "<u8")]

@@ -23,20 +23,6 @@ _SAMPLED_ITEMS = 1 << 13
 _MEASURES = [
     Measure(key="bytes", title="Bytes", unit="B"),
     Measure(key="count", title="Accesses"),
-    Measure(key="reads", title="Reads"),
-    Measure(key="writes", title="Writes"),
-    Measure(key="atomics", title="Atomics"),
-    Measure(key="global_bytes", title="Global", unit="B"),
-    Measure(key="local_bytes", title="Local", unit="B"),
-    Measure(key="constant_bytes", title="Constant", unit="B"),
-    Measure(key="generic_bytes", title="Generic", unit="B", meaning="Through pointers that may be global or local"),
-    Measure(key="image_bytes", title="Image", unit="B", meaning="Of the values that the kernel has, not of texels"),
-    Measure(
-        key="stride",
-        title="Stride",
-        basis="sampled",
-        meaning="Bytes from one work-item's address to the next one's: the commonest step of the line's widest access",
-    ),
     Measure(
         key="coalescing",
         title="Coalescing",
@@ -51,6 +37,20 @@ _MEASURES = [
         basis="modelled",
         meaning="Passes over the banks of local memory, over the fewest possible. 1 is free of conflicts.",
     ),
+    Measure(
+        key="stride",
+        title="Stride",
+        basis="sampled",
+        meaning="Bytes from one work-item's address to the next one's: the commonest step of the line's widest access",
+    ),
+    Measure(key="reads", title="Reads"),
+    Measure(key="writes", title="Writes"),
+    Measure(key="atomics", title="Atomics"),
+    Measure(key="global_bytes", title="Global", unit="B"),
+    Measure(key="local_bytes", title="Local", unit="B"),
+    Measure(key="constant_bytes", title="Constant", unit="B"),
+    Measure(key="generic_bytes", title="Generic", unit="B", meaning="Through pointers that may be global or local"),
+    Measure(key="image_bytes", title="Image", unit="B", meaning="Of the values that the kernel has, not of texels"),
 ]
 
 

@@ -11,11 +11,10 @@ typedef struct {
 
 typedef struct {
     uint room, groups[3];
-    gpulane_group rows[1];
-} gpulane_book;
+} gpulane_book;  // and then the groups
 
 #define GPULANE_BOOK ((__global gpulane_book *)c->scratch)
-#define GPULANE_GROUP ((volatile __global gpulane_group *)GPULANE_BOOK->rows + gpulane_group_id())
+#define GPULANE_GROUP ((volatile __global gpulane_group *)(GPULANE_BOOK + 1) + gpulane_group_id())
 
 GPULANE_INLINE void gpulane_entry(gpulane_context *c)
 {

@@ -15,7 +15,7 @@ from gpulane.messages import say
 from trace_store.errors import GpulaneError
 
 if TYPE_CHECKING:
-    from collectors.profile import Profile
+    from collectors.kernels.base import DeviceName
     from gpulane.event_sweep import Program, Sweep
 
 
@@ -93,6 +93,7 @@ def events(
         show_events(device, chosen.events, as_json)
         return
 
+    from collectors.events import devices
     from collectors.kernels.choice import tool_name
     from collectors.launch import find_program, starting_environment
     from collectors.recorder import Request
@@ -122,12 +123,16 @@ def events(
         output=output,
         earlier=load(output) if add and output.exists() else None,
     )
-    passes = _plan(sweep, device, asks=not replay, yes=yes)
+    installed = devices.installed()
+    if device:
+        installed = [devices.named(installed, device)]
+        chosen.kernels.settings["device"] = devices.label_of(installed[0])
     with ExitStack() as cleanup:
         cleanup.enter_context(_output_to_errors() if as_json else nullcontext())
         if replay:
-            _count_in_replays(sweep, files[0] if files else None, cleanup)
-        sweep.run(passes)
+            captured_on = _count_in_replays(sweep, files[0] if files else None, cleanup)
+            installed = [one for one in installed if one.name in captured_on] or installed
+        sweep.run(_plan(sweep, installed, asks=not replay, yes=yes))
     if sweep.has_saved:
         say(f"{'added the counts to' if sweep.earlier else 'saved'} {output}")
     try:
@@ -157,15 +162,13 @@ def _checked_output(output: Path | None, command: list[str], add: bool, force: b
     return output.resolve() if add and output.is_symlink() else output
 
 
-def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[list[str]]:
+def _plan(sweep: "Sweep", installed: list["DeviceName"], asks: bool, yes: bool) -> list[list[str]]:
     from collectors.events import devices
     from collectors.events.tool import left_out
     from gpulane.event_sweep import may_rerun
 
-    profile, installed = sweep.request.profile, devices.installed()
-    survey = devices.best_survey([devices.named(installed, wanted)] if wanted else installed, profile.events)
-    if wanted:
-        profile.kernels.settings["device"] = devices.label_of(survey.device)
+    profile = sweep.request.profile
+    survey = devices.best_survey(installed, profile.events)
     reasons = [f"{missing}. {missing.remedy}".strip() for missing in survey.missing]
     if not survey.passes:
         raise GpulaneError("\n".join(reasons))
@@ -175,7 +178,7 @@ def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[lis
         say(reason)
     sweep.notes += map(left_out, survey.missing)
     first, *later = passes = survey.passes
-    others = "; --device chooses another" * (len(installed) > 1 and not wanted)
+    others = "; --device chooses another" * (len(installed) > 1)
     say(f"{survey.extent}, on {devices.label_of(survey.device)}{others}")
     if later and asks and not may_rerun(len(passes), yes):
         remedy = f"Give --yes to run the program {len(passes)} times."
@@ -185,8 +188,8 @@ def _plan(sweep: "Sweep", wanted: str | None, asks: bool, yes: bool) -> list[lis
     return passes
 
 
-def _count_in_replays(sweep: "Sweep", capture: Path | None, cleanup: ExitStack) -> None:
-    """With no capture, the program runs once to make one."""
+def _count_in_replays(sweep: "Sweep", capture: Path | None, cleanup: ExitStack) -> set[str]:
+    """With no capture, the program runs once to make one. Returns the devices that its launches come from."""
     from msgspec.structs import replace
 
     from collectors.profile import Events, Kernels
@@ -194,7 +197,7 @@ def _count_in_replays(sweep: "Sweep", capture: Path | None, cleanup: ExitStack) 
     from trace_store.model import Diagnostic
     from trace_store.scratch import Scratch
 
-    profile: Profile = sweep.request.profile
+    profile = sweep.request.profile
     wishes = Wishes(launches=profile.kernels.launches, filters=profile.kernels.filters, repeats=0)
     wishes.device = profile.kernels.settings.get("device", "").rpartition(" (")[0]
     if capture:
@@ -217,6 +220,8 @@ def _count_in_replays(sweep: "Sweep", capture: Path | None, cleanup: ExitStack) 
                     sweep.notes.append(Diagnostic(code="events-failed", message=message))
 
     sweep.program = playing
+    with Play(capture, wishes) as play:
+        return {launch.device for launch in play.chosen.values()}
 
 
 @contextmanager

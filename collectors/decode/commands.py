@@ -177,7 +177,7 @@ def _report(context: Context, track: int, device: _Device) -> None:
     described.info["Clock"] = "the host's" if clock.is_host_clock else fitted
     if device.moved:
         message = (
-            f"{device.moved:,} commands of {described.name} were moved by up to "
+            f"{counted(device.moved, 'command')} of {described.name} had to be moved by up to "
             f"{format_duration(device.farthest_move_ns)}, to lie between their enqueue calls and the waits for them."
         )
         noticeable = device.farthest_move_ns > _NOTICEABLE_MOVE_NS

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collectors.decode.clocks import DeviceClock, HostClock
+from collectors.decode.commands import _Batch, _Device, _observe
 from collectors.native.wire import COMMAND_RECORD
 from trace_store.model import rows
 
@@ -63,3 +64,14 @@ def test_host_ticks_are_followed_across_a_suspend():
         np.array([[0, 5000], [3_000_000, 1_005_000], [9_000_000_000, 2_005_000], [9_003_000_000, 3_005_000]])
     )
     assert np.allclose(clock(np.array([1_500_000, 9_001_500_000])), [505_000, 2_505_000], atol=1)
+
+
+@pytest.mark.parametrize(("done_by", "is_fake"), [([2001, 2001], False), ([1, 2001], True)])
+def test_commands_that_all_waited_for_a_user_event_do_not_make_a_clock_fake(done_by, is_fake):
+    """Two are enqueued 2 s apart, and stamped 10 µs apart. That is wrong only if the first was over in between."""
+    records = np.zeros(2, COMMAND_RECORD)
+    records["queued"] = records["start"] = [10**12, 10**12 + 10_000]
+    records["end"] = records["start"] + 5000
+    call_start, device = np.array([0, 2 * 10**9]), _Device(DeviceClock(3 * 10**9))
+    _observe(device, _Batch(0, records, call_start, call_start + 1000, np.array(done_by) * 10**6))
+    assert device.is_fake == is_fake

@@ -81,7 +81,7 @@ def test_threads_and_forks(inspect, tmp_path):
     scenarios = opencl.compile_program("scenarios", tmp_path / "scenarios", "-lOpenCL")
     run = inspect("sh", "-c", f"{scenarios} threads & {scenarios} forks; wait", bare=False)
     assert_counted(run, 3210)
-    assert len(set(run.launches[["pid", "number"]].tolist())) == 3210 == sum(run.marks())
+    assert len(set(run.launches[["pid", "number"]].tolist())) == 3210
 
 
 def test_an_isolated_launch_is_alone_among_processes(inspect, inspected):

@@ -4,11 +4,12 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks.rewrite_corpus import check
+from benchmarks.rewrite_corpus import EVERY_HOOK, check
 from collectors.kernels.base import CannotInspect, Kernel
 from collectors.kernels.device import DeviceProcess, name_of
 from collectors.kernels.rewrite import ACCESSES, SPACES, Routine, cache, instrument, preprocess
@@ -124,6 +125,12 @@ def test_source_as_users_save_and_build_it(tmp_path):
     assert values_by_line(report, file=files["named.cl"]) == {101: 1, 102: 4, 104: 6, 105: 1}
     assert report.files[files["named.cl"]].text.splitlines()[104].strip().startswith("other(a);")
     assert report.files[files["program.cl"]].text.startswith("// Größe ✓\n")
+
+
+def test_odd_corners_of_the_language_give_the_same_results():
+    launch = Path(__file__).with_suffix(".cl").read_text(), "k", (1,), (1,), np.arange(40, dtype="i4")
+    expected = run_tool(None, *launch).outputs
+    np.testing.assert_equal(run_tool(tool_of(EVERY_HOOK.text, spaces=SPACES), *launch).outputs, expected)
 
 
 MACROS = r"""

@@ -8,7 +8,7 @@ from collectors.kernels.rewrite.edits import Edits, Layer, Span
 from collectors.kernels.rewrite.graph import Function
 from collectors.kernels.rewrite.routine import ParsedRoutine
 from collectors.kernels.rewrite.syntax import Kind, Node, Program
-from collectors.kernels.rewrite.tables import Object, Site
+from collectors.kernels.rewrite.tables import Object, Site, Space
 
 _MOST_TEXT = 120
 
@@ -61,7 +61,7 @@ class MemoryHooks:
         if "object" not in self._hooks or space == "image":
             return ""
         address, length = (node.name, "0") if is_parameter else (f"&{node.name}", f"sizeof({node.name})")
-        return f" gpulane_object(gpulane_c, {number}, GPULANE_ADDRESS({address}), {length}, GPULANE_{space.upper()});\n"
+        return f" gpulane_object(gpulane_c, {number}, {_address(address, space)}, {length}, GPULANE_{space.upper()});\n"
 
     def _hook(self, function: Function, use: Use) -> None:
         numbered = list(enumerate(use.touches, len(self.sites)))
@@ -96,7 +96,7 @@ class MemoryHooks:
             elif use.shape == "copy":
                 stride = values[3] if "strided" in callee.text and touch.space == "global" else "1"
                 parts.append(
-                    f"gpulane_copy(gpulane_c, {number}, GPULANE_ADDRESS({values[touch.pointer]}), {touch.bytes}, "
+                    f"gpulane_copy(gpulane_c, {number}, {_address(values[touch.pointer], touch.space)}, {touch.bytes}, "
                     f"{values[2]}, {stride}, {_constant(touch.access)}, {_constant(touch.space)}); "
                 )
             else:
@@ -118,14 +118,14 @@ class MemoryHooks:
         )
 
     def _access(self, number: int, touch: Touch, pointer: str, offset: str) -> str:
-        guard, address, space = "", f"GPULANE_ADDRESS({pointer})", _constant(touch.space)
+        guard, address, space = "", _address(pointer, touch.space), _constant(touch.space)
         if touch.space == "generic":
             plain = f"(void *){pointer}"
             address, space = f"GPULANE_NAMED_ADDRESS({plain})", f"GPULANE_SPACE({plain})"
             if "generic" not in self._spaces:
                 guard = f"if ({' || '.join(f'{space} == {_constant(wanted)}' for wanted in self._spaces) or 0}) "
         elif touch.generic:
-            address = f"GPULANE_ADDRESS((__{touch.space} void *){pointer})"
+            address = _address(f"(__{touch.space} void *){pointer}", touch.space)
         arguments = f"{number}, {address} + {offset}, {touch.bytes}, {_constant(touch.access)}, {space}"
         return f"{guard}gpulane_access(gpulane_c, {arguments}); "
 
@@ -147,6 +147,10 @@ class MemoryHooks:
         if sampler.kind == Kind.NAME and sampler.cursor.referenced.kind.value == Kind.VARIABLE:
             text = self._program.text[sampler.declared_at : self._program.text.index(";", sampler.declared_at)]
         return "CLK_NORMALIZED_COORDS_TRUE" in text
+
+
+def _address(pointer: str, space: Space) -> str:
+    return f"GPULANE_{'LOCAL_' * (space == 'local')}ADDRESS({pointer})"
 
 
 def _constant(name: str) -> str:

@@ -19,6 +19,9 @@ _SUPPORT = """\
 #define GPULANE_LET(name, value) __typeof__(value) name = value
 #endif
 #define GPULANE_ADDRESS(pointer) ((ulong)(size_t)(pointer))
+// PoCL 3.1 miscompiles constant expressions of a __local variable's address.
+#define GPULANE_LOCAL_ADDRESS(pointer) \\
+    ({ __local void *volatile gpulane_opaque = (__local void *)(pointer); GPULANE_ADDRESS(gpulane_opaque); })
 // Where a driver cannot tell the spaces apart, as on Intel's CPUs, every pointer counts as private.
 #define GPULANE_SPACE(p) (to_private(p) ? GPULANE_PRIVATE : to_local(p) ? GPULANE_LOCAL : GPULANE_GLOBAL)
 #define GPULANE_NAMED_ADDRESS(p) (to_private(p) ? GPULANE_ADDRESS(to_private(p)) : \\

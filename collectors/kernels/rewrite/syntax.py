@@ -63,14 +63,11 @@ _FOLDED = (Kind.UNARY, Kind.BINARY, Kind.CONDITIONAL, Kind.CAST, Kind.PARENTHESE
 _EXPRESSIONS = range(100, 200)
 _ATTRIBUTES = range(400, 500)
 _SPACES: dict[int, Space] = {1: "global", 2: "local", 3: "constant", 5: "generic"}
-_FLOATS, _ARRAYS, _VECTORS, _POINTER, _IMAGES, _SAMPLER = (
-    (21, 22, 31, 32),
-    (112, 114),
-    (113, 176),
-    101,
-    range(121, 157),
-    157,
-)
+# From CXTypeKind.
+_FLOATS, _ARRAYS, _VECTORS = (21, 22, 31, 32), (112, 114), (113, 176)
+_POINTER, _RECORD, _ENUM, _IMAGES, _SAMPLER, _EVENT, _ATOMIC = 101, 105, 106, range(121, 157), 157, 158, 177
+_NUMBERS = (*range(3, 21), *_FLOATS, _ENUM)
+_SIZED = (*_NUMBERS, *_ARRAYS, *_VECTORS, _POINTER, _RECORD, _EVENT, _ATOMIC)
 _ERROR = 3
 
 
@@ -119,7 +116,21 @@ class Node:
 
     @cached_property
     def type(self) -> Type:
-        return self.program.describe(self.cursor.type)
+        found = self.program.describe(self.cursor.type)
+        if found.form != "array" or not found.target or not self._has_decayed():
+            return found
+        space = "generic" if found.space == "private" and self.program.has_generic_pointers else found.space
+        return Type("pointer", bytes=self.program.pointer_bytes, target=found.target._replace(space=space))
+
+    def _has_decayed(self) -> bool:
+        """libclang shows a parameter that is written as an array, and what is computed from it, as an array."""
+        if self.kind == Kind.PARENTHESES:
+            return self.children[0]._has_decayed()
+        if self.kind == Kind.NAME:
+            return bool(self.cursor.referenced._kind_id == Kind.PARAMETER)
+        if self.kind == Kind.UNARY:
+            return self.operator != "*"
+        return self.is_implicit_cast or self.kind in (Kind.PARAMETER, Kind.COMPOUND_ASSIGNMENT, *_FOLDED)
 
     @cached_property
     def is_implicit_cast(self) -> bool:
@@ -173,6 +184,7 @@ class Program:
     def __init__(self, source: Preprocessed, version: str, generic: bool, wide: bool) -> None:
         self.source, self.text = source, source.text
         self.has_generic_pointers = generic or version == "2.0"
+        self.pointer_bytes = 8 if wide else 4
         self._types: dict[int, Type] = {}
         self._trees: dict[int, Node] = {}
         arguments = ["-x", "cl", f"-cl-std=CL{version}", "-target", "spir64" if wide else "spir", "-cl-no-stdinc", "-w"]
@@ -249,6 +261,8 @@ class Program:
         found = Type(space=_SPACES.get(given.get_address_space(), "private"))
         if kind in _IMAGES or kind == _SAMPLER:
             return found._replace(form="sampler" if kind == _SAMPLER else "image")
+        if kind not in _SIZED:  # libclang crashes when asked the size of a __builtin
+            return found
         found = found._replace(bytes=max(given.get_size(), 0), alignment=given.get_align())
         if kind == _POINTER:
             return found._replace(form="pointer", target=self.describe(given.get_pointee()))
@@ -257,7 +271,7 @@ class Program:
         if kind in _VECTORS:
             lane = self.describe(given.element_type)
             return found._replace(form="vector", lanes=given.element_count, floating=lane.floating, target=lane)
-        return found._replace(form="number" if 3 <= kind <= 32 else "", floating=kind in _FLOATS)
+        return found._replace(form="number" if kind in _NUMBERS else "", floating=kind in _FLOATS)
 
 
 def _has_value(cursor: Any) -> bool:

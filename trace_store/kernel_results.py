@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 INDEX = "kernels/results"  # the attached document: a list of SavedKernel
 BYTES = "kernels/result-bytes"  # the attached bytes of every SavedBuffer
 EVENTS = "events"  # the name of a buffer of EVENT rows, in which each work-item's are in its own order
-ACCESS, BLOCK, BARRIER = range(3)
-# `site` indexes the sites, blocks or barriers, as `kind` says. `group` and `item` are linear ids. `step` counts the
-# turns of loops so far, and the epochs the barriers with that fence. `offset` is from the start of the object.
+# `site` indexes the sites, blocks or barriers, for a `kind` of 0, 1 or 2. `group` and `item` are linear ids. `step`
+# counts the turns of loops so far, and the epochs the barriers with that fence. `offset` is from the object's start.
 EVENT = np.dtype(
     [
         ("offset", "<i8"), ("group", "<u4"), ("step", "<u4"), ("local_epoch", "<u4"), ("global_epoch", "<u4"),

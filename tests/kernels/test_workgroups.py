@@ -32,10 +32,8 @@ for slow in (-1, 13):
 """
 
 
-def spin(slow, local_size=(32, 1), **options):
-    return run_tool(
-        WorkGroups, SPIN, "spin", (256, 8), local_size, np.zeros(2048, np.uint32), np.int32(slow), **options
-    )
+def spin(slow, tool=WorkGroups, **options):
+    return run_tool(tool, SPIN, "spin", (256, 8), (32, 1), np.zeros(2048, np.uint32), np.int32(slow), **options)
 
 
 def test_a_slow_group_is_found_at_its_loop():
@@ -51,6 +49,29 @@ def test_even_groups_raise_no_alarm_and_those_without_room_are_counted():
     report = spin(-1, settings={"groups": "60"}).report
     assert not report.faults and report.totals["groups"] == 60
     assert any(note.startswith("4 work-groups found no room") for note in report.notes)
+
+
+@pytest.mark.parametrize(("slow_groups", "faults"), [([7, 7, 7, 7], 1), ([7, 7, 9, 7], 0)])
+def test_time_alone_is_a_fault_only_launch_after_launch(slow_groups, faults):
+    class Staged(WorkGroups):
+        """Puts times of our choosing in place of the device's."""
+
+        def inspect(self, kernel):
+            inspection = super().inspect(kernel)
+            collect = inspection.collect
+
+            def staged(launch, outcome):
+                times = np.frombuffer(outcome.scratch, np.int64, offset=16).reshape(-1, 3)
+                times[:, :2] = 1, 1000
+                times[slow_groups[launch.number - 1], 1] = 10**8
+                collect(launch, outcome)
+
+            inspection.collect = staged
+            return inspection
+
+    report = spin(-1, Staged, launches=4).report
+    assert [fault.message[:17] for fault in report.faults] == ["Work-group (7, 0)"] * faults
+    assert any("preempted" in note for note in report.notes) == (not faults)
 
 
 def test_a_driver_without_a_clock_says_so():

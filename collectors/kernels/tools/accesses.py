@@ -198,6 +198,8 @@ class AccessInspection(Inspection):
         if (recorded := int(self.recorded.sum())) >= (wanted := int(counts.sum())):
             return [f"{subject} all {wanted:,} accesses."] * bool(wanted)
         percent = format_value(100 * recorded / wanted, "")
+        if self._traced == self._launches:
+            return [f"{subject} {recorded:,} of {wanted:,} accesses ({percent}%). --set records or groups widens that."]
         return [
             f"{subject} {recorded:,} of {wanted:,} accesses ({percent}%), from {self._traced:,} of the "
             f"{self._launches:,} launches. --set records, groups and every widen that."

@@ -93,7 +93,10 @@ def test_conflicts(rng):
         return meet and owner[a] != owner[b] and writes[both].any() and not atomic[both].all()
 
     expected = {tuple(sorted(site[[a, b]])) for a, b in combinations(range(count), 2) if race(a, b)}
-    found = list(find_conflicts(Accesses(memory, first, stop, site, scope, owner), writes, atomic))
+    accesses = Accesses(memory, first, stop, site, scope, owner)
+    found, windowed = (list(find_conflicts(accesses, writes, atomic, at_once)) for at_once in (1 << 20, 7))
+    assert {tuple(sorted(site[list(conflict.rows)])) for conflict in windowed} == expected
+    assert sum(conflict.places for conflict in windowed) == sum(conflict.places for conflict in found)
     assert sorted(tuple(sorted(site[list(conflict.rows)])) for conflict in found) == sorted(expected)
     for conflict in found:
         assert race(*conflict.rows) and writes[site[conflict.rows[0]]]

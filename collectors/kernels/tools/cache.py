@@ -23,11 +23,8 @@ class LaunchTotals(NamedTuple):
     stores: int = 0
     load_bytes: int = 0
     store_bytes: int = 0
-    lookups: tuple[int, ...] = ()
     hits: tuple[int, ...] = ()
     misses: tuple[int, ...] = ()
-    load_misses: tuple[int, ...] = ()
-    store_misses: tuple[int, ...] = ()
 
 
 class Cache(Tool):
@@ -82,13 +79,14 @@ class CacheInspection(AccessInspection):
         def by_level(values: Array) -> tuple[int, ...]:
             return tuple(round(total) for total in values.sum(axis=1).tolist())
 
-        moved, misses = counts * self._bytes, lookups - hits
+        moved = counts * self._bytes
         self.last = LaunchTotals(
             int(counts[loads].sum()),
             int(counts[~loads].sum()),
             int(moved[loads].sum()),
             int(moved[~loads].sum()),
-            *map(by_level, [lookups, hits, misses, misses * loads, misses * ~loads]),
+            by_level(hits),
+            by_level(lookups - hits),
         )
 
     def report(self) -> KernelReport:

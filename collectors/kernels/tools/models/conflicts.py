@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from collectors.kernels.tools.models.keys import begins, key_of, order_by, ranks
-from trace_store.arrays import expand_ranges
+from trace_store.arrays import expand_ranges, runs_of
 from trace_store.model import Array, Ints
 
 
@@ -29,11 +29,22 @@ class Conflict(NamedTuple):
     places: int  # how many stretches of memory, in how many scopes
 
 
-def find_conflicts(accesses: Accesses, writes: Array, atomic: Array) -> Iterator[Conflict]:
-    """`writes` and `atomic` are by site."""
-    row, cell, offsets = _cells(accesses, writes)
-    if not len(row):
-        return
+def find_conflicts(accesses: Accesses, writes: Array, atomic: Array, at_once: int = 1 << 21) -> Iterator[Conflict]:
+    """`writes` and `atomic` are by site. Memory is searched a window at a time, and each has its own conflicts."""
+    rows, first, stop, offsets = _cells(accesses, writes)
+    # Byte-wise accesses cut wide ones into many pieces.
+    pieces = np.cumsum(np.cumsum(np.bincount(first, minlength=len(offsets)) - np.bincount(stop)))
+    for _, low, high in runs_of(pieces // at_once):
+        inside = np.flatnonzero((first < high) & (stop > low))
+        own_first, own_stop = np.maximum(first[inside], low), np.minimum(stop[inside], high)
+        row, cell = np.repeat(rows[inside], own_stop - own_first), expand_ranges(own_first, own_stop)
+        if len(row):
+            yield from _conflicts(accesses, writes, atomic, row, cell, offsets)
+
+
+def _conflicts(
+    accesses: Accesses, writes: Array, atomic: Array, row: Ints, cell: Ints, offsets: Ints
+) -> Iterator[Conflict]:
     spot = key_of(accesses.scope[row], cell)
     order = order_by(spot)
     row, cell, begin = row[order], cell[order], begins(spot[order])
@@ -66,8 +77,8 @@ def find_conflicts(accesses: Accesses, writes: Array, atomic: Array) -> Iterator
             yield Conflict((int(row[one]), int(row[other])), int(offsets[cell[one]]), count)
 
 
-def _cells(accesses: Accesses, writes: Array) -> tuple[Ints, Ints, Ints]:
-    """Cuts written memory wherever an access begins or ends. Gives each piece's row and cell, and cells' offsets."""
+def _cells(accesses: Accesses, writes: Array) -> tuple[Ints, Ints, Ints, Ints]:
+    """Cuts written memory wherever an access begins or ends. Gives its rows, their ranges of cells, and the cuts."""
     rows = np.flatnonzero(np.isin(accesses.memory, np.unique(accesses.memory[writes[accesses.site]])))
     edges = np.concatenate([accesses.first[rows], accesses.stop[rows]])
     key = key_of(np.tile(accesses.memory[rows], 2), edges)
@@ -76,4 +87,4 @@ def _cells(accesses: Accesses, writes: Array) -> tuple[Ints, Ints, Ints]:
     cell = np.empty(len(key), np.int64)
     cell[order] = np.cumsum(begin) - 1
     first, stop = np.split(cell, 2)
-    return np.repeat(rows, stop - first), expand_ranges(first, stop), edges[order[begin]]
+    return rows, first, stop, edges[order[begin]]

@@ -11,7 +11,7 @@ import pytest
 
 from collectors.kernels.base import Argument, ImageShape, Inspection, Kernel, Launch, Outcome, Plan, Tool
 from collectors.kernels.device import DeviceProcess, name_of
-from collectors.kernels.rewrite import Routine, instrument
+from collectors.kernels.rewrite import Routine, compiler, instrument
 from collectors.profile import Kernels, Profile
 from tests.opencl import drivers
 from trace_store.kernel_reports import Identity, KernelReport
@@ -122,9 +122,7 @@ def _run(device, tool, profile, folder, kernel, global_size, local_size, argumen
     inspection = instance and instance.inspect(kernel)
 
     def build(source, options):
-        program = cl._cl._Program(context, source)  # without pyopencl's cache, options and warnings
-        program._build(options=options.encode(), devices=[device])
-        return cl.Kernel(program, kernel.identity.name)
+        return cl.Kernel(compiler.build(context, source, options), kernel.identity.name)
 
     def read():
         return [_read(queue, *pair) for pair in zip(arguments, given, strict=True)]

@@ -76,7 +76,7 @@ def test_counts_pass_32_bits_in_one_work_item_and_in_their_sum(barrier):
         for (ulong i = 0; i < end; i++)
             sum += 3;
         {barrier} n[get_global_id(0)] = sum; }}"""
-    turns = np.array([2**32 + 5, 2**32 - 1, 2**31, 2**27 - 1], "u8")  # compilers turn this loop into a product
+    turns = np.array([2**32 + 5, 2**32 - 1, 2**31, 2**27 - 1], "u8")  # PoCL turns this loop into a product
     report = run_tool(Hotspots, source, "k", (4,), (4,), turns).report
     assert values_by_line(report)[3] == turns.sum()
 

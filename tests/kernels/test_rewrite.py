@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pytest
 from benchmarks.rewrite_corpus import EVERY_HOOK, check
 from collectors.kernels.base import CannotInspect, Kernel
 from collectors.kernels.device import DeviceProcess, name_of
-from collectors.kernels.rewrite import ACCESSES, SPACES, Routine, cache, instrument, preprocess
+from collectors.kernels.rewrite import ACCESSES, SPACES, Routine, cache, compiler, instrument, preprocess
 from collectors.kernels.rewrite.lexer import scan
 from collectors.kernels.rewrite.options import split_options
 from collectors.kernels.tools.hotspots import Hotspots
@@ -62,8 +63,8 @@ def test_hooks_see_each_access_once_at_its_address():
         packed[1].value = own[1] + shared[1];
         vstore2(vload2(i++, a), 2, a + 1);
         atomic_max(&a[7], i);
-        barrier(CLK_GLOBAL_MEM_FENCE);
-        if (i == 2) return;
+        barrier(CLK_GLOBAL_MEM_FENCE); barrier(i++ ? CLK_LOCAL_MEM_FENCE : 0);
+        if (i == 3) return;
         a[0] = 0;
     }"""
     launch = source, "k", (1,), (1,), np.arange(8, dtype="i4"), np.zeros(8, "f4"), np.zeros(10, "u1")
@@ -89,7 +90,7 @@ def test_hooks_see_each_access_once_at_its_address():
         (11, "read", "own", 4, 4), (11, "read", "shared", 4, 4), (11, "write", "packed", 6, 4),
         (12, "read", "a", 8, 8), (12, "write", "a", 20, 8), (13, "atomic", "a", 28, 4),
     ]  # fmt: skip
-    assert [row[:3] for row in rows if row[0] not in (2, 3)] == [[0, 0, 0], [5, 0, 0], [4, 0, 1], [1, 0, 0]]
+    assert [row[:3] for row in rows if row[0] not in (2, 3)] == [[0, 0, 0], [5, 0, 0], [4, 0, 1], [4, 1, 0], [1, 0, 0]]
     assert [place.line for place in found.lines] == [9, 16]
 
 
@@ -222,6 +223,29 @@ def test_an_error_in_a_routine_has_its_file_and_line():
     routine = Routine("// mine\r\nvoid gpulane_exit(gpulane_context *c) {\r\n  misspelt++;\r\n}", "mine.cl")
     with pytest.raises(CannotInspect, match=r"mine\.cl:3:.*misspelt"):
         instrument(kernel_of("kernel void k(void) {}"), routine)
+
+
+def test_nvidias_messages_get_the_lines_that_it_ignores():
+    message = "<kernel>:{}:3: error: use of undeclared identifier 'misspelt'"  # as driver 580 words it
+    source = 'one\n#line 1 "mine.cl"\n#define A\n#line 1\n\n\nmisspelt++;\n#line 1 "other"\n'
+    assert compiler.with_own_lines(message.format(7), source).startswith("mine.cl:3:3: error")
+    assert compiler.with_own_lines(message.format(1), source) == message.format(1)
+
+
+def test_rusticl_takes_the_barrier_hook():
+    hook = "void gpulane_barrier(gpulane_context *c, uint barrier, uint flags) { *c->scratch = 1; }"
+    launch = (
+        "kernel void k(global int *a) { barrier(CLK_LOCAL_MEM_FENCE); *a = 7; }",
+        "k",
+        (1,),
+        (1,),
+        np.zeros(1, "i4"),
+    )
+    assert run_tool(partial(run_routine, hook), *launch, driver="rusticl").outputs == [7]
+
+
+def run_routine(text, *given):
+    return tool_of(text)(*given)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -41,6 +41,16 @@ def answer(device: "cl.Device", options: str, conditions: list[str]) -> dict[str
     return {text: f"yes{number}" in names.split(";") for number, text in enumerate(conditions)}
 
 
+def with_own_lines(messages: str, source: str) -> str:
+    """NVIDIA's compiler ignores #line in its messages."""
+    places, path, line = [], "<kernel>", 1
+    for text in source.split("\n"):
+        places.append(f"{path}:{line}")
+        moved = re.match(r'#line (\d{1,9})(?: "(.*)")?', text)
+        path, line = (moved[2] or path, int(moved[1])) if moved else (path, line + 1)
+    return re.sub(r"<kernel>:(\d+)", lambda found: places[min(int(found[1]), len(places)) - 1], messages)
+
+
 def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> str:
     import pyopencl as cl
 
@@ -48,7 +58,7 @@ def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> s
     try:
         kernel = cl.Kernel(build(context, source, options), name)
     except (CannotInspect, cl.Error) as error:
-        return f"the rewritten kernel does not build: {error}"
+        return f"the rewritten kernel does not build: {with_own_lines(str(error), source)}"
     needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
     if needed > device.local_mem_size:
         return f"the rewritten kernel needs {needed:,} bytes of local memory, of {device.local_mem_size:,}"

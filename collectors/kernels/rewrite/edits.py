@@ -47,7 +47,10 @@ class Edits:
                 if edit.end <= end:
                     pieces.append(self._text[position : edit.start])
                     for part in edit.parts:
-                        pieces.append(part) if isinstance(part, str) else render(*part, index)
+                        if isinstance(part, str):
+                            pieces.append(part)
+                        else:
+                            render(*part, index)
                     position = edit.end
             pieces.append(self._text[position:end])
 

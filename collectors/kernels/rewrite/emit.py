@@ -36,8 +36,12 @@ def emit(program: Program, functions: list[Function], routine: ParsedRoutine, op
     barriers = [node for function in functions for node in function.barriers]
     for number, node in enumerate(barriers if "barrier" in hooks else []):
         flags = node.operands[1]
-        hook = f"); gpulane_barrier(gpulane_c, {number}, gpulane_flags); gpulane_flags; }})"
-        edits.wrap((flags.start, flags.end), "({ uint gpulane_flags = (", hook, Layer.CONDITION)
+        hook = f"gpulane_barrier(gpulane_c, {number}, {flags.text if flags.is_constant else 'gpulane_flags'})"
+        if flags.is_constant:  # rusticl needs them to stay so
+            edits.wrap((node.start, node.end), f"({hook}, ", ")", Layer.VALUE)
+        else:
+            after = f"); {hook}; gpulane_flags; }})"
+            edits.wrap((flags.start, flags.end), "({ uint gpulane_flags = (", after, Layer.CONDITION)
 
     lengths = {"blocks": len(blocks), "probes": len(probes), "lines": len(lines), "barriers": len(barriers)}
     lengths |= {"sites": len(memory.sites), "objects": len(memory.objects)}

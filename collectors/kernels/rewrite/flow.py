@@ -195,7 +195,7 @@ class _Walk:
             parts[index], position = part, part.end - (part.kind == Kind.DECLARATION)
         if first := parts[0]:
             self._work(first.start)
-            self._declaration(first) if first.kind == Kind.DECLARATION else self._expression(first)
+            (self._declaration if first.kind == Kind.DECLARATION else self._expression)(first)
         self._loop(body, before=parts[1], step=parts[2])
 
     def _loop(
@@ -283,8 +283,9 @@ class _Walk:
     def _choice(self, whole: Node, condition: Node, *arms: Node) -> None:
         before, ends = self._counted(), []
         outcomes = self._condition(condition)
-        for arrivals, arm, outcome in zip(outcomes, arms, ("true", "false"), strict=False):
-            self._join(arrivals).offer(Spot("true" if outcome == "true" else "false", (condition.start, condition.end)))
+        span = condition.start, condition.end
+        for arrivals, arm, spot in zip(outcomes, arms, (Spot("true", span), Spot("false", span)), strict=False):
+            self._join(arrivals).offer(spot)
             self._work(arm.start)
             self._expression(arm)
             ends.append(self._now)

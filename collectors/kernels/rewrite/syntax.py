@@ -53,7 +53,6 @@ class Kind(IntEnum):
     CONTINUE = 212
     BREAK = 213
     RETURN = 214
-    ASM = 215
     EMPTY = 230
     DECLARATION = 231
 

@@ -1,6 +1,6 @@
 // Each work-item counts in registers, and adds what is not zero to one of ROWS rows of totals when it ends.
-// hotspots.py defines ROWS, SAMPLED_GROUPS and one of the ways to add, and reads the scratch:
-//     a Head; the rows; and for each sampled work-item a mark and its probes' counts.
+// hotspots.py defines ROWS, SAMPLED_GROUPS and perhaps BY_WARP or LOCAL_BYTES, and reads the scratch: a line that
+// starts with the work-items to sample in a group; the rows; and for each of those a 1 and its probes' counts.
 
 #define COUNTERS (GPULANE_PROBES + 2 * GPULANE_SITES)  // sites are those whose bytes or space only a run can tell
 #define LINE 16                                        // counters in a cache line
@@ -52,7 +52,8 @@ GPULANE_INLINE __global uint *place_in_sample(__global uchar *scratch, ulong gro
     if (!GPULANE_PROBES || ((uint)group ^ ((slot + 1) * 0x9E3779B1u >> 8)) & (uint)((1ul << shift) - 1)) return 0;
     uint lanes = *(__global uint *)scratch;
     if (lane >= lanes || slot >= SAMPLED_GROUPS) return 0;
-    return (__global uint *)((__global ulong *)scratch + LINE + ROWS * ROW) + (slot * lanes + lane) * (GPULANE_PROBES + 1);
+    __global uint *sample = (__global uint *)((__global ulong *)scratch + LINE + ROWS * ROW);
+    return sample + (slot * lanes + lane) * (GPULANE_PROBES + 1);
 }
 
 GPULANE_INLINE __global ulong *row_of(__global uchar *scratch, ulong group) {
@@ -117,7 +118,8 @@ GPULANE_INLINE void gpulane_exit(gpulane_context *c) {
     barrier(CLK_LOCAL_MEM_FENCE);
     if (size <= LANES && get_local_id(2) == 0)
         if (get_local_id(1) == 0)
-            if (get_local_id(0) == 0) add_counts_of_group(c->scratch, c->shared, group_count(), gpulane_group_id(), size);
+            if (get_local_id(0) == 0)
+                add_counts_of_group(c->scratch, c->shared, group_count(), gpulane_group_id(), size);
 #else
     add_own_counts(c);
 #endif

@@ -3,6 +3,7 @@
 import mmap
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -19,7 +20,7 @@ class ColumnFolder(Mapping[str, Array]):
         self._folder = folder
         self._files: dict[str, IO[bytes]] = {}
         self._dtypes: dict[str, np.dtype[Any]] = {}
-        self._maps: list[mmap.mmap] = []
+        self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
     def declare(self, name: str, dtype: np.dtype[Any]) -> None:
         """Rows are cast to this type. A column that is not declared takes the type of its first rows."""
@@ -62,8 +63,8 @@ class ColumnFolder(Mapping[str, Array]):
         file.flush()
         if not os.fstat(file.fileno()).st_size:
             return np.empty(0, self._dtypes[name])
-        self._maps.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        return np.frombuffer(self._maps[-1], self._dtypes[name])
+        self._maps.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return np.frombuffer(mapping, self._dtypes[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)

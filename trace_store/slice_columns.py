@@ -70,8 +70,10 @@ def _placed(spill: Spill, track: int) -> Iterator[tuple[Array, Ints]]:
     """Blocks of rows by lane and time, and their lanes. The `track` field, no longer needed, has the parent's name."""
     unfinished, unfinished_lanes = np.empty(0, spill.dtype), np.empty(0, np.int64)
     for block in spill.blocks(track):
+        reaches = unfinished["end"] > block["start"][0]
+        unfinished, unfinished_lanes = unfinished[reaches], unfinished_lanes[reaches]
         carried = len(unfinished)
-        table = joined([unfinished, block])
+        table = joined([unfinished, block]) if carried else block
         lanes = assign_lanes(table["start"], table["end"], unfinished_lanes)
         still_open = np.flatnonzero(table["end"] > table["start"][-1])
         unfinished, unfinished_lanes = table[still_open], lanes[still_open]

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,16 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_store.arrays import grouped, joined
-from trace_store.model import Array
+from trace_store.arrays import joined, runs_of
+from trace_store.model import Array, Ints
 
 BLOCK_ROWS = 1 << 16  # small enough to stay in the processor's cache
 
 
-class _Run(NamedTuple):
-    earliest: int
+class _Pack(NamedTuple):
+    """Rows in the file, without the 32-bit words that are the same in all of them. That is most words."""
+
     offset: int
-    length: int
+    first_row: Array
+    varying: Ints
 
 
 class Spill:
@@ -26,9 +29,13 @@ class Spill:
 
     def __init__(self, folder: Path, dtype: np.dtype[Any], longest_first: bool = False) -> None:
         self.dtype = dtype
+        self._words = np.dtype((np.uint32, (dtype.itemsize // 4,)))
+        assert self._words.itemsize == dtype.itemsize
         self._longest_first = longest_first
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        self._runs: dict[int, list[_Run]] = defaultdict(list)
+        self._packs: list[_Pack] = []
+        # Four numbers for each run of a track's rows: its earliest start, its pack, its first row there, and its length.
+        self._runs: dict[int, array[int]] = defaultdict(lambda: array("q"))
         self._pending: list[Array] = []
         self._pending_rows = 0
 
@@ -36,7 +43,7 @@ class Spill:
         self._pending.append(table)
         self._pending_rows += len(table)
         # With many tracks, wait for more, or each would get a run of a few rows.
-        if self._pending_rows >= min(max(BLOCK_ROWS, 256 * len(self._runs)), 8 * BLOCK_ROWS):
+        if self._pending_rows >= min(max(BLOCK_ROWS // 2, 256 * len(self._runs)), 8 * BLOCK_ROWS):
             self._flush()
 
     def tracks(self) -> list[int]:
@@ -44,41 +51,62 @@ class Spill:
         return sorted(self._runs)
 
     def blocks(self, track: int) -> Iterator[Array]:
-        """The track's rows by start. Rows with one start are never split between blocks."""
+        """The track's rows by start, for the caller to keep. Rows with one start are never split between blocks."""
         self._flush()
-        runs = sorted(self._runs.get(track, []))
-        held: list[Array] = []
-        held_rows, threshold = 0, BLOCK_ROWS
-        for index, run in enumerate(runs):
-            data = os.pread(self._file.fileno(), run.length * self.dtype.itemsize, run.offset)
-            held.append(np.frombuffer(data, self.dtype))
-            held_rows += run.length
-            if index + 1 == len(runs):
-                yield self._sorted(joined(held))
-            elif held_rows >= threshold:
-                table = self._sorted(joined(held))
-                settled = int(np.searchsorted(table["start"], runs[index + 1].earliest))
+        numbers = iter(self._runs.get(track, ()))
+        runs = sorted(zip(numbers, numbers, numbers, numbers, strict=True))
+        held, taken, rows = np.empty(0, self.dtype), 0, 0
+        for following, (*_, length) in enumerate(runs, 1):
+            rows += length
+            # Doubling what is held keeps shuffled input at n log n.
+            if following == len(runs) or rows >= max(BLOCK_ROWS, len(held)):
+                table = self._sorted(self._read(held, runs[taken:following], rows))
+                settled = len(table) if following == len(runs) else table["start"].searchsorted(runs[following][0])
+                held, taken, rows = table[settled:], following, 0
                 if settled:
                     yield table[:settled]
-                held = [table[settled:]] if settled < len(table) else []
-                held_rows = len(table) - settled
-                threshold = max(BLOCK_ROWS, 2 * held_rows)  # doubling keeps shuffled input at n log n
 
     def close(self) -> None:
         self._file.close()
 
     def _flush(self) -> None:
-        if not self._pending:
-            return
-        table = joined(self._pending)
+        pending, rows = self._pending, self._pending_rows
         self._pending, self._pending_rows = [], 0
-        for track, part in grouped(table, table["track"]):
-            for first in range(0, len(part), BLOCK_ROWS):
-                run = np.ascontiguousarray(part[first : first + BLOCK_ROWS])
-                self._runs[track].append(_Run(int(run["start"].min()), self._file.tell(), len(run)))
-                data = run.view(np.uint8).data
-                while data:
-                    data = data[self._file.write(data) :]
+        if not rows:
+            return
+        table = np.ascontiguousarray(joined(pending))
+        tracks = table["track"]
+        order = np.argsort(tracks, kind="stable") if (tracks[1:] < tracks[:-1]).any() else None
+        for first in range(0, rows, BLOCK_ROWS):
+            block = slice(first, first + BLOCK_ROWS)
+            self._write(table[block] if order is None else table.take(order[block]))
+
+    def _write(self, table: Array) -> None:
+        runs = list(runs_of(table["track"]))
+        earliest = np.minimum.reduceat(table["start"], [first for _, first, _ in runs]).tolist()
+        for start, (track, first, stop) in zip(earliest, runs, strict=True):
+            self._runs[track].extend((start, len(self._packs), first, stop - first))
+        words = np.frombuffer(table, self._words)
+        varying = _varying_columns(words)
+        self._packs.append(_Pack(self._file.tell(), words[0].copy(), varying))
+        packed = np.empty((len(words), len(varying)), np.uint32)
+        for place, column in enumerate(varying):
+            packed[:, place] = words[:, column]
+        data = packed.ravel().view(np.uint8).data
+        while data:
+            data = data[self._file.write(data) :]
+
+    def _read(self, held: Array, runs: list[tuple[int, int, int, int]], rows: int) -> Array:
+        """The rows of those runs, after the held ones."""
+        words, row = np.empty(len(held) + rows, self._words), len(held)
+        words[:row] = np.frombuffer(held, self._words)
+        for _, number, first, length in runs:
+            offset, first_row, varying = self._packs[number]
+            data = os.pread(self._file.fileno(), 4 * len(varying) * length, offset + 4 * len(varying) * first)
+            words[row : row + length] = first_row
+            words[row : row + length, varying] = np.frombuffer(data, np.uint32).reshape(length, len(varying))
+            row += length
+        return np.frombuffer(words, self.dtype)
 
     def _sorted(self, table: Array) -> Array:
         start = table["start"]
@@ -93,3 +121,10 @@ class Spill:
             end = table["end"][order[tied]]
             order[tied] = order[tied][np.lexsort((~end if self._longest_first else end, start[tied]))]
         return table.take(order)
+
+
+def _varying_columns(words: Array) -> Ints:
+    differs = words[1:] != words[:-1]
+    while len(differs) > 1:  # far quicker than numpy's `any` down narrow columns
+        differs = differs[: (len(differs) + 1) // 2] | differs[len(differs) // 2 :]
+    return np.flatnonzero(differs)

@@ -1,4 +1,5 @@
 import zipfile
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -113,3 +114,16 @@ def test_a_cut_file_is_refused(linked):
     linked.write_bytes(linked.read_bytes()[:-300])
     with pytest.raises(gpulane.GpulaneError, match="damaged or cut short"):
         gpulane.open(linked)
+
+
+@given(seed=st.integers(0, 99), block=st.sampled_from([1, 5, 1000]), spread=st.sampled_from([1, 2**20, 2**62]))
+def test_a_spill_gives_back_every_field_whichever_words_vary(tmp_path_factory, seed, block, spread):
+    draw = np.random.default_rng(seed).integers
+    fields = {field: draw(-spread, spread, 40) for field in ("detail", "start", "end", "bytes")}
+    table = rows(COMMAND, track=draw(-1, 2, 40), name=7, status=-(np.arange(40) == seed % 40).astype(int), **fields)
+    with pytest.MonkeyPatch.context() as patch, closing(spill.Spill(tmp_path_factory.getbasetemp(), COMMAND)) as own:
+        patch.setattr(spill, "BLOCK_ROWS", block)
+        for part in np.array_split(table, 3):
+            own.add(part)
+        found = [row for track in own.tracks() for part in own.blocks(track) for row in part.tolist()]
+    assert found == table[np.lexsort((table["end"], table["start"], table["track"]))].tolist()

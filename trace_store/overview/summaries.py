@@ -1,12 +1,13 @@
 """Builds the index that summary_tree.py describes, in flat memory.
 
-Slices lie lane after lane, but the index is by time. So one pass in row order deals them into buckets in a scratch
-file, and a second sums up one bucket at a time.
+Slices lie lane after lane, but the index is by time. So one pass in row order deals them into buckets, and a second
+sums up one bucket at a time.
 """
 
 import os
 from contextlib import closing
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,60 +75,84 @@ def _add_busy(owners: Owners, dealt: list[Events], busy: Ints, reach: Ints) -> N
         np.maximum.at(reach, owner, end)
 
 
+class _Chunk(NamedTuple):
+    offset: int | None  # in the scratch file
+    lowest: int  # pile
+    bounds: Array  # of that pile and the following ones
+
+
 class _Dealt:
-    """Commands, or other slices, in a scratch file: chunk after chunk, each sorted by bucket and reach."""
+    """Commands, or other slices, chunk after chunk, in piles by bucket and reach.
+
+    A chunk within one lane is in that order already. The others are sorted into a scratch file.
+    """
 
     def __init__(self, data: TraceData, out: ColumnFolder, edges: Ints, commands: bool) -> None:
         self._data, self._commands = data, commands
-        rows = range(data.command_count) if commands else range(data.command_count, len(data.start))
-        empty = self._read(slice(0, 0), np.empty(0, np.int64))
-        self._dtype = np.dtype([(field, column.dtype) for field, column in empty.items()])
+        self._rows = rows = range(data.command_count) if commands else range(data.command_count, len(data.start))
+        self._none = self._read(slice(0, 0))
+        self._dtype = np.dtype([(field, column.dtype) for field, column in self._none.items()])
         self._file = out.scratch_file()
-        self._bounds = np.zeros((len(rows[::CHUNK_ROWS]), len(_REACHES) * (len(edges) - 1) + 1), np.int32)
-        for chunk, first in enumerate(rows[::CHUNK_ROWS]):
-            self._bounds[chunk] = self._deal(out, edges, slice(first, min(first + CHUNK_ROWS, rows.stop)))
-            data.release_pages()
+        chunks = [self._deal(out, edges, slice(row, min(row + CHUNK_ROWS, rows.stop))) for row in rows[::CHUNK_ROWS]]
         self._file.flush()
+        self._offsets = [chunk.offset for chunk in chunks]
+        self._lowest = np.array([chunk.lowest for chunk in chunks], np.int64)
+        self._first = offsets_of(np.array([len(chunk.bounds) for chunk in chunks]))
+        self._bounds = np.concatenate([np.empty(0, np.int32), *(chunk.bounds for chunk in chunks)])
 
     def events(self, bucket: int, reach: int) -> Events:
-        first, stop = self._bounds[:, len(_REACHES) * bucket + reach :][:, :2].T
-        places = (offsets_of(stop - first) * self._dtype.itemsize).tolist()
-        buffer = np.empty(places[-1], np.uint8)
-        for chunk in np.flatnonzero(stop > first).tolist():
-            offset = (chunk * CHUNK_ROWS + int(first[chunk])) * self._dtype.itemsize
-            os.preadv(self._file.fileno(), [buffer.data[places[chunk] : places[chunk + 1]]], offset)
-        return {field: buffer.view(self._dtype)[field] for field in self._dtype.names or ()}
+        places = self._first[:-1] + (len(_REACHES) * bucket + reach) - self._lowest
+        chunks = np.flatnonzero((places >= self._first[:-1]) & (places + 1 < self._first[1:]))
+        bounds = self._bounds[places[chunks]].tolist(), self._bounds[places[chunks] + 1].tolist()
+        parts, sorted_rows, size = [], [], self._dtype.itemsize
+        for chunk, first, stop in zip(chunks.tolist(), *bounds, strict=True):
+            if first == stop:
+                continue
+            if (offset := self._offsets[chunk]) is None:
+                row = self._rows[chunk * CHUNK_ROWS]
+                parts.append(self._read(slice(row + first, row + stop)))
+            else:
+                sorted_rows.append(os.pread(self._file.fileno(), (stop - first) * size, offset + first * size))
+        if sorted_rows:
+            table = np.frombuffer(b"".join(sorted_rows), self._dtype)
+            parts.append({field: table[field] for field in self._none})
+        if len(parts) < 2:
+            return parts[0] if parts else self._none
+        return {field: np.concatenate([part[field] for part in parts]) for field in self._none}
 
     def close(self) -> None:
         self._file.close()
 
-    def _read(self, rows: slice, took: Ints) -> dict[str, Array]:
-        data = self._data
+    def _read(self, rows: slice) -> dict[str, Array]:
+        data, took = self._data, self._data.duration(rows)
         if not self._commands:
             return slice_events(data, rows, took)
         sizes = np.diff(np.clip(data.lane_first, rows.start, rows.stop))
         lanes = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
         return command_events(data, rows, took) | {"lane": lanes, "start": data.start[rows]}
 
-    def _deal(self, out: ColumnFolder, edges: Ints, rows: slice) -> Ints:
-        start, took = self._data.start[rows], self._data.duration(rows)
-        end = start + took
+    def _deal(self, out: ColumnFolder, edges: Ints, rows: slice) -> _Chunk:
+        start = self._data.start[rows]
+        end = start + self._data.duration(rows)
         bucket = _buckets_of(edges, start)
         crossing = np.flatnonzero(end > edges[1:][bucket])
         long = crossing[end[crossing] > edges[2:][bucket[crossing]]]
         for field, values in (("row", rows.start + long), ("start", start[long]), ("end", end[long])):
             out.append(f"overview/summaries/long/{field}", values)
 
-        piles = len(_REACHES) * (len(edges) - 1)
-        pile = bucket.astype(np.min_scalar_type(piles)) * len(_REACHES)
+        pile = bucket.astype(np.min_scalar_type(len(_REACHES) * len(edges))) * len(_REACHES)
         pile[crossing] += 1
         pile[long] += 1
-        order = np.argsort(pile, kind="stable") if (pile[1:] < pile[:-1]).any() else slice(None)
-        table = np.empty(len(start), self._dtype)
-        for field, column in self._read(rows, took).items():
-            table[field] = column[order]
-        self._file.write(table.view(np.uint8).data)
-        return np.searchsorted(pile[order], np.arange(piles + 1, dtype=pile.dtype))
+        offset = None
+        if (pile[1:] < pile[:-1]).any():
+            order, table = np.argsort(pile, kind="stable"), np.empty(len(start), self._dtype)
+            for field, column in self._read(rows).items():
+                table[field] = column[order]
+            pile, offset = pile[order], self._file.tell()
+            self._file.write(table.view(np.uint8).data)
+        self._data.release_pages()
+        piles = np.arange(int(pile[0]), int(pile[-1]) + 2, dtype=pile.dtype)
+        return _Chunk(offset, int(pile[0]), np.searchsorted(pile, piles).astype(np.int32))
 
 
 def _buckets_of(edges: Ints, start: Ints) -> Ints:

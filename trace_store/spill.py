@@ -34,7 +34,7 @@ class Spill:
         self._longest_first = longest_first
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._packs: list[_Pack] = []
-        # Four numbers for each run of a track's rows: its earliest start, its pack, its first row there, and its length.
+        # Four numbers for each run of a track: its earliest start, its pack, its first row there, and its length.
         self._runs: dict[int, array[int]] = defaultdict(lambda: array("q"))
         self._pending: list[Array] = []
         self._pending_rows = 0

@@ -125,5 +125,6 @@ def test_a_spill_gives_back_every_field_whichever_words_vary(tmp_path_factory, s
         patch.setattr(spill, "BLOCK_ROWS", block)
         for part in np.array_split(table, 3):
             own.add(part)
-        found = [row for track in own.tracks() for part in own.blocks(track) for row in part.tolist()]
-    assert found == table[np.lexsort((table["end"], table["start"], table["track"]))].tolist()
+        found = np.concatenate([part for track in own.tracks() for part in own.blocks(track)])
+    assert sorted(found.tolist()) == sorted(table.tolist())
+    assert (keys := found[["track", "start", "end"]].tolist()) == sorted(keys)

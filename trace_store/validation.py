@@ -68,7 +68,7 @@ def _shapes(manifest: Manifest, columns: Mapping[str, Array]) -> _Checks:
         yield f"{name} is out of order", first[0] == 0 and first[-1] == length[grouped] and _ascends(first)
     tracks = columns["lanes/track"]
     yield "lanes/track is out of range", _within(tracks, 0, len(manifest.tracks) - 1)
-    yield "a track's lanes lie apart", np.count_nonzero(np.diff(tracks)) == max(0, len(np.unique(tracks)) - 1)
+    yield "a track's lanes lie apart", np.count_nonzero(np.diff(tracks)) == max(0, len({*tracks.tolist()}) - 1)
     yield "a lane is empty", np.diff(columns["lanes/first"]).all()
     is_queue = np.array([track.kind == "queue" for track in manifest.tracks], bool)[tracks]
     rows = columns["lanes/first"][is_queue.sum()]

@@ -8,11 +8,13 @@ Tools run in a process of their own, beside the recorder. The program waits for 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from collectors.profile import Profile
-from collectors.sources.base import Scene
 from trace_store.kernel_reports import Identity, KernelReport
+
+if TYPE_CHECKING:  # every command with a filter comes through here
+    from collectors.sources.base import Scene
 
 Size3 = tuple[int, int, int]
 
@@ -147,5 +149,5 @@ class Tool(ABC):
     def close(self) -> None:
         """Recording has ended."""
 
-    def save(self, scene: Scene) -> None:
+    def save(self, scene: "Scene") -> None:
         """Adds tracks and attachments from `folder`, on a new instance in another process, after the commands."""

@@ -1,40 +1,36 @@
 """Other tools' files. A file to read is told by its content, and a file to write by its suffix."""
 
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.file import MAGIC
-from trace_store.formats import ftrace, metric_csv, tabular
-from trace_store.formats.chrome import reader as chrome_json
-from trace_store.formats.chrome.exporter import write_json, write_json_gz
 from trace_store.formats.source import Progress, Source
-from trace_store.formats.ti import aet, dsptop
 from trace_store.output import check_output, new_file
-from trace_store.writer import TraceWriter
+
+if TYPE_CHECKING:
+    from trace_store.formats.tabular import Table
 
 __all__ = ["EXPORT_SUFFIXES", "Progress", "check_export", "export", "import_file", "is_native"]
 
-
-class _Reader(NamedTuple):
-    title: str
-    recognises: Callable[[bytes], bool]  # given the first bytes, already unpacked
-    read: Callable[[Source, TraceWriter], None]
-
-
-_READERS = [
-    _Reader("Chrome trace JSON in UTF-8", chrome_json.recognises, chrome_json.read),
-    _Reader("oneprof or unitrace metric CSV", metric_csv.recognises, metric_csv.read),
-    _Reader("ftrace text", ftrace.recognises, ftrace.read),
-    _Reader("TI's aetdata.txt", aet.recognises, aet.read),
-    _Reader("a dsptop log", dsptop.recognises, dsptop.read),
-]
-
-
-_TRACE_WRITERS = {".gpulane": TraceData.copy_to, ".json": write_json, ".json.gz": write_json_gz}
-_TABLE_WRITERS = {".csv": tabular.write_csv, ".parquet": tabular.write_parquet}
+# Readers and writers are imported when they are needed, since every command comes through here.
+# A reader has `recognises`, which is given the first bytes, already unpacked, and `read`.
+_READERS = {
+    "chrome.reader": "Chrome trace JSON in UTF-8",
+    "metric_csv": "oneprof or unitrace metric CSV",
+    "ftrace": "ftrace text",
+    "ti.aet": "TI's aetdata.txt",
+    "ti.dsptop": "a dsptop log",
+}
+_TRACE_WRITERS = {
+    ".gpulane": "trace_store.data:TraceData.copy_to",
+    ".json": f"{__name__}.chrome.exporter:write_json",
+    ".json.gz": f"{__name__}.chrome.exporter:write_json_gz",
+}
+_TABLE_WRITERS = {".csv": f"{__name__}.tabular:write_csv", ".parquet": f"{__name__}.tabular:write_parquet"}
 EXPORT_SUFFIXES = (*_TRACE_WRITERS, *_TABLE_WRITERS)
 _READING_SHARE = 0.75  # of an import's time; sorting and overviews take the rest
 
@@ -47,15 +43,18 @@ def is_native(path: Path) -> bool:
 
 def import_file(path: Path, output: Path, overwrite: bool = False, progress: Progress = lambda _: None) -> None:
     """Writes a .gpulane file. If `progress` raises, the import stops and leaves nothing behind."""
+    from trace_store.writer import TraceWriter
+
     _check_input(path)
     check_output(output, overwrite)
     with path.open("rb") as file:
         source = Source(path, file, lambda share: progress(_READING_SHARE * share))
         if not source.head:
             raise source.refusal("is empty")
-        reader = next((reader for reader in _READERS if reader.recognises(source.head)), None)
+        readers = (import_module(f"{__name__}.{name}") for name in _READERS)
+        reader = next((reader for reader in readers if reader.recognises(source.head)), None)
         if reader is None:
-            known = ", ".join(reader.title for reader in _READERS)
+            known = ", ".join(_READERS.values())
             raise source.refusal(f"is not in a format that gpulane reads: .gpulane or, plain or gzipped, {known}")
         with TraceWriter(output.parent) as writer:
             reader.read(source, writer)
@@ -65,7 +64,7 @@ def import_file(path: Path, output: Path, overwrite: bool = False, progress: Pro
     progress(1.0)
 
 
-def check_export(path: Path, overwrite: bool = False, table: tabular.Table | None = None) -> str:
+def check_export(path: Path, overwrite: bool = False, table: "Table | None" = None) -> str:
     """Fails early for what `export` would refuse. Returns the suffix that picks the format."""
     suffix = next((suffix for suffix in EXPORT_SUFFIXES if path.name.lower().endswith(suffix)), None)
     if suffix is None:
@@ -73,7 +72,9 @@ def check_export(path: Path, overwrite: bool = False, table: tabular.Table | Non
     if table and suffix not in _TABLE_WRITERS:
         raise GpulaneError(f"a {suffix} file holds the whole trace; only CSV and Parquet take one table")
     if suffix == ".parquet":
-        tabular.require_pyarrow()
+        from trace_store.formats.tabular import require_pyarrow
+
+        require_pyarrow()
     check_output(path, overwrite)
     return suffix
 
@@ -83,17 +84,20 @@ def export(
     path: Path,
     overwrite: bool = False,
     progress: Progress = lambda _: None,
-    table: tabular.Table | None = None,
+    table: "Table | None" = None,
 ) -> None:
     """CSV and Parquet hold one table, by default the main one. If `progress` raises, nothing is left behind."""
+    from trace_store.formats import tabular
+
     suffix = check_export(path, overwrite, table)
     if suffix.startswith(".json") and not data.tracks and tabular.main_table(data) == "events":
         raise GpulaneError("the trace has counts but no times, so its JSON would be empty; write .csv or .parquet")
     with new_file(path, overwrite) as temporary:
         if suffix in _TABLE_WRITERS:
-            _TABLE_WRITERS[suffix](tabular.blocks(data, table or tabular.main_table(data), progress), temporary)
+            blocks = tabular.blocks(data, table or tabular.main_table(data), progress)
+            resolve_name(_TABLE_WRITERS[suffix])(blocks, temporary)
         else:
-            _TRACE_WRITERS[suffix](data, temporary, progress)
+            resolve_name(_TRACE_WRITERS[suffix])(data, temporary, progress)
     progress(1.0)
 
 

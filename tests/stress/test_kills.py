@@ -2,10 +2,12 @@
 
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -37,7 +39,7 @@ def processes_of(run):
 
 
 def kill_at_random(folder, environment, program, chance):
-    """Returns what was done, and what was printed."""
+    """Returns what was printed."""
     way, number = chance.choice(WAYS), chance.choice(SIGNALS)
     with (folder.parent / "printed").open("w+") as printed:
         started = subprocess.Popen(
@@ -49,7 +51,10 @@ def kill_at_random(folder, environment, program, chance):
             stderr=printed,
             start_new_session=True,
         )
-        time.sleep(chance.uniform(0.05, 1.3))
+        deadline = time.monotonic() + PATIENCE_S * (chance.random() < 0.75)  # the others land in the start
+        while "ready" not in Path(printed.name).read_text() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(chance.uniform(0, 0.7))
         if chance.random() < 0.3:  # so that some kills land in the saving
             started.stdin.close()
             time.sleep(chance.uniform(0, 0.3))
@@ -58,6 +63,7 @@ def kill_at_random(folder, environment, program, chance):
             victim = chance.choice(processes_of(folder))
             done = f"{way}: {number!r} to {victim.cmdline()[:4]}"
             victim.send_signal(number)
+        (folder / "done").write_text(done)
         time.sleep(0.05)
         started.stdin.close()
 
@@ -71,9 +77,9 @@ def kill_at_random(folder, environment, program, chance):
         stuck = [process.cmdline() for process in left]
         [process.kill() for process in left]
         started.wait()
-        assert not stuck, done
+        assert not stuck
         printed.seek(0)
-        return done, printed.read()
+        return printed.read()
 
 
 @pytest.mark.timeout(0)
@@ -86,19 +92,31 @@ def test_no_kill_hangs_anything_or_leaves_an_unreadable_trace(tmp_path, monkeypa
         )
         environment |= {"TMPDIR": str(tmp_path / "tmp"), "QT_QPA_PLATFORM": "offscreen", "DISPLAY": "none"}
         (tmp_path / "tmp").mkdir()
-        opened = 0
+        opened, faults = 0, []
         for seed in range(10 * scale):
             (folder := tmp_path / f"run-{seed}").mkdir()
-            done, printed = kill_at_random(folder, environment, programs / "scenarios", random.Random(seed))
-            assert "Traceback" not in printed and "unexpected" not in printed, (seed, done)
-            for path in [*folder.glob("*.gpulane"), *folder.glob("*.part")]:
-                try:
-                    opened += len(gpulane.open(path).commands()) > 0
-                except gpulane.GpulaneError as error:
-                    assert "before it began" in str(error) and "ready" not in printed, (seed, done)
-            for place in (folder, tmp_path / "tmp"):
-                Scratch(place).cleanup()  # as the next use of gpulane would
-                assert not [path for path in place.iterdir() if "gpulane-" in path.name], (seed, done)
-            assert not client.sessions(), (seed, done)
-            subprocess.run(["rm", "-rf", folder], check=True)
-    assert opened
+            try:
+                printed = kill_at_random(folder, environment, programs / "scenarios", random.Random(seed))
+                opened += check_what_is_left(folder, printed)
+                shutil.rmtree(folder)
+            except AssertionError as error:
+                faults.append(f"seed {seed}: {(folder / 'done').read_text()}: {error}")
+                print(faults[-1], flush=True)
+    assert opened and not faults
+
+
+def check_what_is_left(folder, printed):
+    """Returns how many traces have commands."""
+    # Python itself reports a Ctrl+C that comes while it is still importing.
+    assert printed.count("Traceback") == printed.count("KeyboardInterrupt") and "unexpected" not in printed, printed
+    opened = 0
+    for path in [*folder.glob("*.gpulane"), *folder.glob("*.part")]:
+        try:
+            opened += len(gpulane.open(path).commands()) > 0
+        except gpulane.GpulaneError as error:
+            assert "before it began" in str(error) and "ready" not in printed, str(error)
+    for place in (folder, folder.parent / "tmp"):
+        Scratch(place).cleanup()  # as the next use of gpulane would
+        assert not [path.name for path in place.iterdir() if "gpulane-" in path.name]
+    assert not client.sessions()
+    return opened

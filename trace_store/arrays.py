@@ -31,10 +31,17 @@ def expand_ranges(first: Array, stop: Array) -> Ints:
     return indices
 
 
+def stable_order(keys: Array) -> Ints:
+    """Sorts integers. numpy does so several times as fast if they have 16 bits or fewer."""
+    if len(keys) and (span := int(keys.max()) - int(least := keys.min())) < 1 << 16:
+        keys = (keys - least).astype(np.min_scalar_type(span))
+    return np.argsort(keys, kind="stable")
+
+
 def grouped(table: Array, keys: Array) -> Iterator[tuple[int, Array]]:
     """(key, its rows) in key order, keeping the order within each."""
     if (keys[1:] < keys[:-1]).any():
-        order = np.argsort(keys, kind="stable")
+        order = stable_order(keys)
         table, keys = table.take(order), keys[order]
     for key, first, stop in runs_of(keys):
         yield key, table[first:stop]

@@ -4,11 +4,13 @@ import heapq
 
 import numpy as np
 
+from trace_store.arrays import stable_order
 from trace_store.model import Array, Ints
 
 
 def assign_lanes(start: Array, end: Array, fixed: Ints) -> Ints:
     """Lanes for slices in start order; the first `len(fixed)` keep theirs. A nested slice's lane is its depth."""
+    start, end = np.ascontiguousarray(start), np.ascontiguousarray(end)
     begins_cluster = np.concatenate([[True], start[1:] >= np.maximum.accumulate(end)[:-1]])
     if begins_cluster.all() and not fixed.any():
         return np.zeros(len(start), np.int64)
@@ -17,8 +19,10 @@ def assign_lanes(start: Array, end: Array, fixed: Ints) -> Ints:
     lanes: Ints = np.cumsum(lasts) - lasts - np.searchsorted(np.sort(end[lasts]), start, side="right")
 
     # Depth fails where slices overlap without nesting. Only those clusters take the slow way.
-    order = np.argsort(lanes.astype(np.min_scalar_type(lanes.max())), kind="stable")
-    collides = (lanes[order[1:]] == lanes[order[:-1]]) & (start[order[1:]] < end[order[:-1]])
+    order = stable_order(lanes)
+    collides = (np.diff(lanes.take(order)) == 0) & (start.take(order[1:]) < end.take(order[:-1]))
+    if not collides.any() and (lanes[: len(fixed)] == fixed).all():
+        return lanes
     cluster = np.cumsum(begins_cluster)
     broken = np.zeros(cluster[-1] + 1, bool)
     broken[cluster[order[1:][collides]]] = True

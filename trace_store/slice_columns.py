@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from trace_store.arrays import joined, runs_of
+from trace_store.arrays import joined, runs_of, stable_order
 from trace_store.columns import ColumnFolder
 from trace_store.lanes import assign_lanes, enclosing
 from trace_store.model import COMMAND, COMMAND_EXTRAS, Array, Ints
@@ -82,7 +82,7 @@ def _placed(spill: Spill, track: int) -> Iterator[tuple[Array, Ints]]:
         if not lanes.any():
             yield table[carried:], lanes[carried:]
             continue
-        order = np.argsort(lanes.astype(np.min_scalar_type(lanes.max())), kind="stable")
+        order = stable_order(lanes)
         table, lanes = table.take(order), lanes[order]
         if spill.dtype != COMMAND:
             above = enclosing(order, lanes, table["end"])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_store.arrays import joined, runs_of
+from trace_store.arrays import joined, runs_of, stable_order
 from trace_store.model import Array, Ints
 
 BLOCK_ROWS = 1 << 16  # small enough to stay in the processor's cache
@@ -76,7 +76,7 @@ class Spill:
             return
         table = np.ascontiguousarray(joined(pending))
         tracks = table["track"]
-        order = np.argsort(tracks, kind="stable") if (tracks[1:] < tracks[:-1]).any() else None
+        order = stable_order(tracks) if (tracks[1:] < tracks[:-1]).any() else None
         for first in range(0, rows, BLOCK_ROWS):
             block = slice(first, first + BLOCK_ROWS)
             self._write(table[block] if order is None else table.take(order[block]))

@@ -220,3 +220,15 @@ def test_intercept_layer_queues(imported):
         ["clEnqueueUnmapMemObject", "unmap", queue, 1000, 1000, 0], ["blur", "kernel", queue, 7000, 7000, 0],
     ]  # fmt: skip
     assert len(tables.calls(data)) == 1
+
+
+@pytest.mark.parametrize("late", ["ts", "dur"])
+def test_times_stay_exact_where_they_outgrow_floats_in_mid_file(imported, monkeypatch, late):
+    monkeypatch.setattr("trace_store.formats.source.HEAD_BYTES", 200)
+    monkeypatch.setattr("trace_store.formats.chrome.stream.CHUNK_BYTES", 200)
+    times = [{"ts": 1001 * n, "dur": 1003} | ({late: 2**52 * 900 + n} if n == 20 else {}) for n in range(40)]
+    spelled = [{key: Decimal(time).scaleb(-3) for key, time in own.items()} for own in times]
+    lines = [f'{{"ph":"X","name":"{n}","ts":{own["ts"]},"dur":{own["dur"]}}}' for n, own in enumerate(spelled)]
+    data = imported(f"[{','.join(lines)}]")
+    found = {int(data.names[data.name[row]]): {"ts": data.start[row], "dur": data.duration(row)} for row in range(40)}
+    assert found == dict(enumerate(times))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_store.arrays import offsets_of
+from trace_store.arrays import offsets_of, stable_order
 from trace_store.columns import ColumnFolder
 from trace_store.data import TraceData
 from trace_store.model import Array, Ints
@@ -145,7 +145,7 @@ class _Dealt:
         pile[long] += 1
         offset = None
         if (pile[1:] < pile[:-1]).any():
-            order, table = np.argsort(pile, kind="stable"), np.empty(len(start), self._dtype)
+            order, table = stable_order(pile), np.empty(len(start), self._dtype)
             for field, column in self._read(rows).items():
                 table[field] = column[order]
             pile, offset = pile[order], self._file.tell()

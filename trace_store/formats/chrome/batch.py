@@ -165,7 +165,7 @@ def _phases(texts: list[str]) -> Array:
 def _why_skipped(event: Event) -> Flaw:
     if re.fullmatch(r"[A-Za-z()=]", event.ph):
         return Flaw("unsupported", f"Skipped events of the unsupported phase {event.ph}: {{:,}}")
-    return _BLANK if event == Event() else _NO_PHASE
+    return _BLANK if event == type(event)() else _NO_PHASE
 
 
 def _flags(values: list[bool]) -> Array:

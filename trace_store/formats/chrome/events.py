@@ -46,15 +46,26 @@ class Event(msgspec.Struct, gc=False):
     gpulane_detail: tuple[int, ...] | None = None
 
 
-_EVENTS = msgspec.json.Decoder(list[Event])
+class EarlyEvent(Event, gc=False):
+    """Quicker to decode, and as good where floats hold the times exactly: for 25 days from zero."""
+
+    ts: float = 1e300  # type: ignore[assignment]
+    dur: float = -1.0  # type: ignore[assignment]
 
 
-def decoded_list(text: bytes) -> list[Event] | None:
+class TooLate(Exception):
+    """For an EarlyEvent."""
+
+
+_DECODERS = {kind: msgspec.json.Decoder(list[kind]) for kind in (Event, EarlyEvent)}  # type: ignore[valid-type]
+
+
+def decoded_list(text: bytes, kind: type[Event] = Event) -> list[Event] | None:
     """None unless the text is just valid events and the commas between them."""
     try:
         if not text.isascii():
             text.decode()  # `args` are passed over unchecked
-        return _EVENTS.decode(b"".join([b"[", text.lstrip(b" \t\r\n,"), b"]"]))
+        return _DECODERS[kind].decode(b"".join([b"[", text.lstrip(b" \t\r\n,"), b"]"]))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
 
@@ -83,11 +94,11 @@ def text_of(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def nanoseconds(microseconds: list[Raw]) -> Ints:
+def nanoseconds(microseconds: list[Any]) -> Ints:
     """Exact to the nanosecond, from JSON numbers or strings. What is no time, or is out of range, gives NO_TIME."""
-    text = msgspec.json.encode(microseconds)
+    text = b"" if microseconds and isinstance(microseconds[0], float) else msgspec.json.encode(microseconds)
     try:
-        values = floats(_FLOATS.decode(text))
+        values = floats(_FLOATS.decode(text) if text else microseconds)
     except msgspec.DecodeError:
         return ints([_exactly(raw) for raw in microseconds])
     sizes = np.abs(values)
@@ -96,6 +107,8 @@ def nanoseconds(microseconds: list[Raw]) -> Ints:
         values, sizes = np.where(valid, values, 0), np.where(valid, sizes, 0)
     if sizes.max(initial=0) < _EXACT_US:
         times: Ints = np.rint(values * 1000).astype(np.int64)
+    elif not text:
+        raise TooLate
     else:
         # The float is good for the whole microseconds. The fraction comes from the text.
         characters = np.frombuffer(text + b"    ", np.uint8)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_store.arrays import joined
+from trace_store.arrays import joined, stable_order
 from trace_store.formats.chrome.events import ints
 from trace_store.formats.source import Flaw, Source
 from trace_store.model import Array, Ints
@@ -53,11 +53,10 @@ def _with_last(blocks: Iterator[Array]) -> Iterator[tuple[Array, bool]]:
 
 def _by_depth(table: Array) -> tuple[Ints, Ints]:
     """At one depth of one group, begins and ends take turns."""
-    order = np.argsort(table["group"], kind="stable")
+    order = stable_order(table["group"])
     group, begins = table["group"][order], table["begins"][order]
     depth = np.cumsum(2 * begins - 1) - begins
-    depth -= depth.min()
-    by_depth = np.argsort(depth.astype(np.min_scalar_type(depth.max())), kind="stable")
+    by_depth = stable_order(depth)
     order, group, begins, depth = order[by_depth], group[by_depth], begins[by_depth], depth[by_depth]
     found = np.flatnonzero((begins[:-1] > begins[1:]) & (depth[:-1] == depth[1:]) & (group[:-1] == group[1:]))
     return order[found], order[found + 1]

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 
 from trace_store.errors import GpulaneError
 from trace_store.formats.chrome.batch import Batch, Encoder
-from trace_store.formats.chrome.events import decoded_list
+from trace_store.formats.chrome.events import EarlyEvent, Event, TooLate, decoded_list
 from trace_store.formats.chrome.structure import Refusal
 
 # Otherwise glibc hands each chunk's memory back to the kernel, only to fault it in again.
@@ -27,15 +27,19 @@ class LocalWorker:
     def __init__(self, own: bool) -> None:
         self.encoder = Encoder(own)
         self._text = b""
+        self._kind: type[Event] = EarlyEvent
 
     def send(self, text: bytes) -> None:
         self._text = text
 
     def receive(self) -> Batch | None:
-        events = decoded_list(self._text)
-        with suppress(Refusal):  # the careful way meets it again
-            return self.encoder.encode(events) if events else None
-        return None
+        with suppress(Refusal, TooLate):  # the careful way meets a refusal again
+            if events := decoded_list(self._text, self._kind):
+                return self.encoder.encode(events)
+        if self._kind is Event:
+            return None
+        self._kind = Event
+        return self.receive()
 
 
 class Worker:

@@ -18,9 +18,11 @@ def convert(path: Path, output: Path, overwrite: bool = False, progress: formats
         formats.import_file(path, output, overwrite, progress)
         return
     from collectors.decode import save_trace  # only a recording needs the sources
-    from collectors.spool import is_spool, spool_of
+    from collectors.spool import SUFFIX, has_begun, is_spool, spool_of
 
     spool = path if path.exists() else spool_of(path)
+    if spool.is_dir() and spool.suffix == SUFFIX and not has_begun(spool):
+        raise GpulaneError(f"{spool} holds nothing: the recording ended before it began")
     if not is_spool(spool):
         raise GpulaneError(f"{path} is a folder, not a trace" if path.exists() else f"{path} does not exist")
     try:

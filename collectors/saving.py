@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import sys
 from datetime import datetime
 from itertools import count
@@ -14,6 +13,7 @@ from collectors.launch import program_name
 from collectors.origin import rank_in
 from collectors.spool import spool_of
 from trace_store.errors import GpulaneError
+from trace_store.scratch import discard
 
 
 def unused_name(folder: Path, command: list[str], taken: frozenset[Path] = frozenset()) -> Path:
@@ -34,7 +34,7 @@ def save(spool: Path, output: Path, overwrite: bool) -> list[str]:
         reason = error.strerror if isinstance(error, OSError) and error.strerror else error
         remedy = f"gpulane convert {shlex.quote(str(spool))} -o ELSEWHERE.gpulane"
         raise GpulaneError(f"cannot save the trace: {reason}. The records are kept: {remedy}") from error
-    shutil.rmtree(spool)
+    discard(spool)
     return told
 
 

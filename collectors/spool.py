@@ -60,6 +60,10 @@ def is_spool(path: Path) -> bool:
     return (path / _FACTS).is_file()
 
 
+def has_begun(path: Path) -> bool:
+    return is_spool(path) and (path / _FACTS).stat().st_size > 0
+
+
 def is_abandoned(folder: Path) -> bool:
     """It is a recording, and its recorder is gone."""
     try:

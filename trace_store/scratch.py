@@ -38,6 +38,12 @@ class Scratch:
         self.cleanup()
 
 
+def discard(folder: Path) -> None:
+    """Removes a folder so that a kill cannot leave half of it."""
+    with Scratch(folder.parent) as trash:
+        folder.rename(trash / "discarded")
+
+
 def _remove(path: Path, lock: int, owner: int) -> None:
     if os.getpid() == owner:
         shutil.rmtree(path, ignore_errors=True)

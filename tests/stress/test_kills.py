@@ -68,7 +68,8 @@ def kill_at_random(folder, environment, program, chance):
         started.stdin.close()
 
         deadline = time.monotonic() + PATIENCE_S
-        while (left := processes_of(folder)) and time.monotonic() < deadline:
+        # It looks twice, since a process shows no variables in the middle of an exec.
+        while (left := processes_of(folder) or time.sleep(0.1) or processes_of(folder)) and time.monotonic() < deadline:
             with suppress(psutil.Error):
                 # A window waits for its user.
                 if all("analyzer_gui.live" in process.cmdline() or process.pid == started.pid for process in left):
@@ -99,7 +100,7 @@ def test_no_kill_hangs_anything_or_leaves_an_unreadable_trace(tmp_path, monkeypa
                 printed = kill_at_random(folder, environment, programs / "scenarios", random.Random(seed))
                 opened += check_what_is_left(folder, printed)
                 shutil.rmtree(folder)
-            except AssertionError as error:
+            except (AssertionError, OSError) as error:
                 faults.append(f"seed {seed}: {(folder / 'done').read_text()}: {error}")
                 print(faults[-1], flush=True)
     assert opened and not faults

@@ -22,7 +22,7 @@ from trace_store.analysis.statistics import range_statistics
 from trace_store.analysis.statistics_table import SECTIONS
 from trace_store.model import Ints
 
-_WIDEST = {"verdict": "▲ too few  ", "change": "+188.8%", "noise": "> 100% "}
+_WIDEST = {"verdict": "▲ unclear  ", "change": "+188.8%", "noise": "±100.0% "}
 _SIGNS = {"slower": "▲ ", "faster": "▼ "}
 
 

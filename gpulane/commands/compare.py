@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from trace_store.analysis.comparison import Comparison
 
 _REGRESSION_STATUS = 3  # 1 is gpulane's own failure, and 2 a mistake in the options
-_UNMOVED_ROWS = 8
+_UNMOVED_ROWS, _NOISY_NAMES = 8, 3
 
 
 def _percent(text: str) -> float:
@@ -45,7 +45,7 @@ def compare(
     from collectors.loading import load_runs
     from gpulane.text_tables import printable
     from trace_store.analysis import comparison
-    from trace_store.analysis.comparison_table import format_change
+    from trace_store.analysis.comparison_table import format_change, format_noise
 
     found = comparison.compare(load_runs(before), load_runs(after), per_event)
     print(msgspec.json.format(msgspec.json.encode(found)).decode() if json else "\n".join(_lines(found, every)))
@@ -53,6 +53,10 @@ def compare(
         return
     if all(change.noise is None for change in found.changes):
         raise GpulaneError("the traces have nothing in common that can be judged, so the check proves nothing")
+    if noisy := found.too_noisy(fail_above / 100):
+        listed = ", ".join(f"{printable(one.name)} ({format_noise(one.noise)})" for one in noisy[:_NOISY_NAMES])
+        listed += f" and {len(noisy) - _NOISY_NAMES} more" * (len(noisy) > _NOISY_NAMES)
+        say(f"too noisy to show {fail_above:g}%: {listed}; record more runs, or on a quieter machine")
     for slower in (regressions := found.regressions(fail_above / 100)):
         say(f"regression above {fail_above:g}%: {printable(slower.name)} {format_change(slower.change)}")
     raise Exit(_REGRESSION_STATUS if regressions else 0)
@@ -67,7 +71,9 @@ def _lines(comparison: "Comparison", every: bool) -> Iterator[str]:
     yield from map(printable, comparison.notes)
     for section, group in groupby(comparison.changes, key=lambda change: change.section):
         changes = list(group)
-        shown = changes if every else changes[: max(_UNMOVED_ROWS, sum(change.has_moved for change in changes))]
+        moved = sum(change.has_moved for change in changes)
+        worth = len(changes) if section == "kernels" else moved + sum(map(comparison.is_notable, changes[moved:]))
+        shown = changes if every else changes[: max(min(_UNMOVED_ROWS, worth), moved, 1)]
         yield from ("", SECTIONS[section].title)
         columns = []
         for column in CHANGE_COLUMNS:
@@ -75,4 +81,4 @@ def _lines(comparison: "Comparison", every: bool) -> Iterator[str]:
             columns.append(aligned([column.title, *cells], is_text=column.format is str))
         yield from side_by_side(columns)
         if len(shown) < len(changes):
-            yield f"  … and {len(changes) - len(shown):,} more that did not change; --all lists them"
+            yield f"  … and {len(changes) - len(shown):,} more with no change to show; --all lists them"

@@ -10,7 +10,9 @@ from trace_store.errors import GpulaneError
 
 
 def merge(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="Traces in any format that gpulane reads.")],
+    files: Annotated[
+        list[Path], Argument(metavar="FILE...", help="Traces in any format that gpulane reads, or their folder.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="OUT", help="The joined .gpulane trace.")],
     force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
     align: Annotated[
@@ -25,16 +27,17 @@ def merge(
 
     if formats.check_export(output, force) != ".gpulane":
         raise GpulaneError(f"merge writes a .gpulane file; `gpulane convert` makes {output} from that")
+    files = [own for file in files for own in (sorted(file.glob("*.gpulane")) if file.is_dir() else []) or [file]]
     distinct = list({file.resolve(): file for file in files}.values())
     if output.exists() and any(file.exists() and output.samefile(file) for file in distinct):
         raise GpulaneError(f"{output} is one of the inputs; name another file")
-    if len(distinct) < 2:
-        raise GpulaneError("name at least two different traces")
     by_name = len({file.name for file in distinct}) == len(distinct)
     parts = [
         merging.Part(printable(file.name if by_name else str(file)).removesuffix(".gpulane"), load(file))
         for file in distinct
     ]
+    if len(parts) < 2:
+        raise GpulaneError("name at least two different traces")
     for line in merging.merge(parts, output, force, align):
         say(line)
     say(f"saved {output}")

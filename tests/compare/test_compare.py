@@ -6,6 +6,7 @@ import pytest
 import gpulane
 from tests import opencl
 from tests.compare.runs import noisy, write_run
+from tests.explain.simulator import MS, simple
 from tests.support import run_gpulane
 from trace_store.analysis.comparison import compare
 
@@ -14,6 +15,10 @@ MIXED = [50_000] * 9 + [5_000_000]
 
 def verdicts(before, after, **options):
     return {found.name: found.verdict for found in compare([before], [after], **options).changes}
+
+
+def beyond_noise(before, after):
+    return {name: verdict for name, verdict in verdicts(before, after).items() if verdict not in ("same", "unclear")}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -26,9 +31,40 @@ def test_repeats_are_the_same_and_a_tenth_more_is_slower(tmp_path, seed):
         return write_run(tmp_path / name, kernels)
 
     first, second, slowed = run("a", 1), run("b", 1), run("c", 1.1)
-    assert set(verdicts(first, second).values()) == {"same"}
-    assert verdicts(first, slowed) == {"one": "slower", "mixed": "slower", "other": "same"}
-    assert verdicts(slowed, first) == {"one": "faster", "mixed": "faster", "other": "same"}
+    assert beyond_noise(first, second) == {}
+    assert beyond_noise(first, slowed) == {"one": "slower", "mixed": "slower"}
+    assert beyond_noise(slowed, first) == {"one": "faster", "mixed": "faster"}
+
+
+def test_a_slowdown_of_only_some_launches_is_never_the_same(tmp_path):
+    usual = np.full(200, 10**6)
+    before = write_run(tmp_path / "a", {"every fourth": usual, "at the end": usual, "one outlier": usual})
+    slowed = {"every fourth": np.resize([10, 1, 1, 1], 200), "at the end": np.repeat([1, 10], [140, 60])}
+    slowed["one outlier"] = np.repeat([1, 20], [199, 1])
+    after = write_run(tmp_path / "b", {name: usual * factors for name, factors in slowed.items()})
+    assert verdicts(before, after) == {"every fourth": "slower", "at the end": "unclear", "one outlier": "same"}
+    changes = {found.name: found.change for found in compare([before], [after]).changes}
+    assert changes["every fourth"] == pytest.approx(2.25, rel=0.1)
+
+
+def test_a_build_that_moves_into_a_loop_is_slower_by_its_total(tmp_path):
+    def run(name, lengths):
+        (tmp_path / name).mkdir()
+        machine, thread, _ = simple(tmp_path / name)
+        for length in lengths:
+            thread.call("clBuildProgram", length * MS)
+        return machine.save()
+
+    (found,) = compare([run("a", [100])], [run("b", [100] + [20] * 20)]).changes
+    assert (found.verdict, found.change) == ("slower", pytest.approx(4))
+
+
+def test_a_check_says_when_it_is_too_noisy_to_fail(tmp_path):
+    write_run(tmp_path / "a.gpulane", {"k": [10**6] * 8})
+    write_run(tmp_path / "b.gpulane", {"k": [800_000, 1_400_000] * 4})
+    finished = run_gpulane("compare", "a.gpulane", "b.gpulane", "--fail-above", 5, cwd=tmp_path)
+    assert finished.returncode == 0 and "too noisy to show 5%: k (" in finished.stderr
+    assert run_gpulane("compare", "a.gpulane", "a.gpulane", "--fail-above", 5, cwd=tmp_path).stderr == ""
 
 
 def test_more_launches_count_in_whole_runs_but_not_in_captures(tmp_path):
@@ -44,7 +80,7 @@ def test_one_launch_must_double_unless_runs_are_repeated(tmp_path):
     def runs(*durations):
         return [write_run(tmp_path / str(took), {"k": [took * 10**4]}) for took in durations]
 
-    assert verdicts(*runs(100, 150)) == {"k": "same"}
+    assert verdicts(*runs(100, 150)) == {"k": "unclear"}
     assert verdicts(*runs(100, 250)) == {"k": "slower"}
     assert compare(runs(100, 101, 99), runs(110, 111, 109)).changes[0].verdict == "slower"
     assert compare(runs(100, 120, 80), runs(110, 130, 90)).changes[0].verdict == "same"

@@ -79,6 +79,14 @@ def test_clocks_of_other_machines(tmp_path):
     assert "3 parts" in opencl.warnings_of(joined)["merge-clocks"]
 
 
+def test_a_folder_stands_for_its_recordings(tmp_path):
+    (tmp_path / "ranks").mkdir()
+    for name in "ab":
+        write_run(tmp_path / "ranks" / f"{name}.gpulane", {name: [5]})
+    assert run_gpulane("merge", "ranks", "-o", "all.gpulane", cwd=tmp_path).returncode == 0
+    assert sorted(gpulane.open(tmp_path / "all.gpulane").commands().name) == ["a", "b"]
+
+
 def test_refusals_lose_nothing(tmp_path):
     for name in "ab":
         write_run(tmp_path / f"{name}.gpulane", {"k": [5]})

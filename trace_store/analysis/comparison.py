@@ -1,7 +1,7 @@
 """What changed between two runs, and whether that exceeds the noise. docs/compare.md has the method."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import median_high
 from typing import Literal, NamedTuple
 
@@ -15,12 +15,14 @@ from trace_store.data import TraceData
 from trace_store.kernel_reports import LAUNCH, LAUNCHES
 from trace_store.model import DELAY, Array, Category
 
-Verdict = Literal["slower", "faster", "same", "too few", "new", "gone"]
+Verdict = Literal["slower", "faster", "unclear", "same", "too few", "new", "gone"]
 _BLOCK = 1 << 20
 _MOST_SAMPLED = 4096  # events of one name
 _MOST_STRETCHES, _LEAST_STRETCHES = 8, 3
 _QUANTILES = (np.arange(64) + 0.5) / 64
 _SPREADS = 2.5  # the noise, in robust standard deviations of the stretches' ratios
+_DOUBLE, _LARGE = float(np.log(2)), float(np.log(1.25))  # as logarithms of ratios
+_NOTABLE_SHARE = 0.02  # of the wall time
 _SAMPLE = np.dtype([("name", "<i8"), ("start", "<i8"), ("took", "<i8")])
 
 
@@ -60,7 +62,7 @@ class Change(msgspec.Struct, kw_only=True):
 
     @property
     def weight_ns(self) -> float:
-        if not self.has_moved or self.change is None:
+        if self.verdict not in ("slower", "faster") or self.change is None:
             return max(self.total_before_ns, self.total_after_ns)
         return abs(self.change) * self.total_before_ns
 
@@ -74,6 +76,14 @@ class Comparison(msgspec.Struct, kw_only=True):
 
     def regressions(self, above: float) -> list[Change]:
         return [found for found in self.changes if found.verdict == "slower" and (found.change or 0) > above]
+
+    def is_notable(self, found: Change) -> bool:
+        return max(found.total_before_ns, found.total_after_ns) > _NOTABLE_SHARE * self.wall_before_ns
+
+    def too_noisy(self, above: float) -> list[Change]:
+        """The notable kernels that could be slower by this much without it showing."""
+        kernels = (found for found in self.changes if found.section == "kernels" and self.is_notable(found))
+        return [found for found in kernels if found.verdict in ("same", "unclear") and (found.noise or 0) > above]
 
 
 class _Series(NamedTuple):
@@ -176,38 +186,69 @@ def _judge(section: str, name: str, before: list[_Series], after: list[_Series],
     if found.verdict != "too few" or not before or not after:
         return found
 
-    # Everything is a logarithm of a ratio to the first run, so that slower and faster weigh alike.
-    stretches = [[_stretch_ratios(before[0].took, run.took) for run in side] for side in (before, after)]
-    levels = [np.array([np.median(ratios) for ratios in side]) for side in stretches]
-    if not per_event:
-        levels = [own + np.log([run.events for run in side]) for own, side in zip(levels, (before, after), strict=True)]
-    change = float(np.median(levels[1]) - np.median(levels[0]))
-    found.change = float(np.expm1(change))
-
     floor, repeats = _FLOORS[section], min(len(before), len(after))
-    spreads = [_SPREADS * _deviation(ratios) for ratios in stretches[1] if len(ratios) >= _LEAST_STRETCHES]
-    if not spreads and repeats < _LEAST_STRETCHES and section != "kernels":
-        return found
-    # With too few launches for a spread, a kernel must have halved or doubled.
-    within = np.median(spreads) / np.sqrt(repeats) if spreads else np.log(2) * (repeats < _LEAST_STRETCHES)
-    between = (np.ptp(levels[0]) + np.ptp(levels[1])) * min(1, 2 / np.sqrt(max(len(before), len(after))))
+    recounted = not per_event and max(counts) > 2 * min(counts)
     least_ns = max(floor.event_ns * counts[0], floor.wall_share * wall)
-    noise = float(max(within, between, np.log1p(floor.ratio), np.log1p(least_ns / max(1, totals[0]))))
-    found.noise = float(np.expm1(noise))
-    found.verdict = "same" if abs(change) <= noise else "slower" if change > 0 else "faster"
+    least = float(max(np.log1p(floor.ratio), np.log1p(least_ns / max(1, totals[0]))))
+    # Everything is a logarithm of a ratio, so that slower and faster weigh alike.
+    expected_ns = max(1, totals[0]) * (counts[1] / counts[0] if per_event else 1)
+    measured = float(np.log(max(1, totals[1]) / expected_ns))
+    if min(counts) < _LEAST_STRETCHES and repeats < _LEAST_STRETCHES and section != "kernels" and not recounted:
+        found.change = float(np.expm1(measured))
+        return found
+    change, noise = _estimate(_typical_ratios, before, after, per_event, least)
+    if recounted:  # the work is cut up differently, so no event has its like
+        change = measured
+    elif section != "calls":  # whose long ones mostly wait for something else
+        summed, its_noise = _estimate(_summed_ratios, before, after, per_event, max(least, _LARGE))
+        if abs(summed) > its_noise and (abs(change) <= noise or abs(summed - change) > its_noise):
+            change, noise = summed, its_noise
+    found.change, found.noise = float(np.expm1(change)), float(np.expm1(noise))
+    if change > noise:
+        found.verdict = "slower"
+    elif change < -noise:  # the noise is given on the change's side, where it is less than 100%
+        found.verdict, found.noise = "faster", float(-np.expm1(-noise))
+    elif abs(measured) > max(least, _LARGE) and abs(totals[1] - expected_ns) > _NOTABLE_SHARE * wall:
+        found.verdict = "unclear"
+    else:
+        found.verdict = "same"
     return found
 
 
-def _stretch_ratios(before: Array, after: Array) -> Array:
-    """Cuts both runs into as many stretches of time, and gives how much longer events took in each."""
-    count = min(_MOST_STRETCHES, len(before), len(after))
-    old, new = _quantiles(before, count), _quantiles(after, count)
-    # Launches of one name may differ in size, so like is set against like, and counts by the time that it takes.
+def _estimate(
+    ratios: Callable[[Array, Array], Array], before: list[_Series], after: list[_Series], per_event: bool, least: float
+) -> tuple[float, float]:
+    """The change and its noise. Every run is cut into stretches of time, and set against the first run's."""
+
+    def against_first(took: Array) -> Array:
+        count = min(_MOST_STRETCHES, len(before[0].took), len(took))
+        return ratios(_quantiles(before[0].took, count), _quantiles(took, count))
+
+    stretches = [[against_first(run.took) for run in side] for side in (before, after)]
+    levels = [np.array([np.median(own) for own in side]) for side in stretches]
+    if not per_event:
+        levels = [own + np.log([run.events for run in side]) for own, side in zip(levels, (before, after), strict=True)]
+    repeats = min(len(before), len(after))
+    spreads = [_SPREADS * _deviation(own) for own in stretches[1] if len(own) >= _LEAST_STRETCHES]
+    # With too few events for a spread, the time must have halved or doubled.
+    within = np.median(spreads) / np.sqrt(repeats) if spreads else _DOUBLE * (repeats < _LEAST_STRETCHES)
+    between = (np.ptp(levels[0]) + np.ptp(levels[1])) * min(1, 2 / np.sqrt(max(len(before), len(after))))
+    return float(np.median(levels[1]) - np.median(levels[0])), float(max(within, between, least))
+
+
+def _typical_ratios(old: Array, new: Array) -> Array:
+    """Launches of one name may differ in size, so like is set against like, and counts by the time that it takes."""
     ratios, weights = np.log(new / old), np.minimum(old, new)
     order = np.argsort(ratios, axis=1)
     reached = np.cumsum(np.take_along_axis(weights, order, 1), axis=1)
     middle = np.take_along_axis(order, (reached < reached[:, -1:] / 2).sum(axis=1, keepdims=True), 1)
     return np.take_along_axis(ratios, middle, 1).ravel()
+
+
+def _summed_ratios(old: Array, new: Array) -> Array:
+    """Noisier, but it sees a change in only some of the events."""
+    ratios: Array = np.log(new.sum(axis=1) / old.sum(axis=1))
+    return ratios
 
 
 def _quantiles(took: Array, stretches: int) -> Array:

@@ -20,15 +20,17 @@ def format_change(change: float | None) -> str:
     return f"{change + 1:,.1f}×" if change >= 2 else f"{change:+.1%}".replace("-", "−")
 
 
-def _format_noise(noise: float | None) -> str:
-    return "–" if noise is None else "> 100%" if noise > 1 else f"±{noise:.1%}"
+def format_noise(noise: float | None) -> str:
+    if noise is None:
+        return "–"
+    return "> 100×" if noise > 99 else f"{noise + 1:.1f}×" if noise > 1 else f"±{noise:.1%}"
 
 
 CHANGE_COLUMNS = [
     ChangeColumn("name", "Name", str, ""),
-    ChangeColumn("verdict", "Verdict", str, "Slower and faster mean that the change exceeds the noise"),
+    ChangeColumn("verdict", "Verdict", str, "Slower or faster beyond the noise; unclear if only the totals differ"),
     ChangeColumn("change", "Change", format_change, "Of the typical time, which a few outliers do not move"),
-    ChangeColumn("noise", "Noise", _format_noise, "How much repeated runs could differ by; an estimate"),
+    ChangeColumn("noise", "Noise", format_noise, "How much repeated runs could differ by; an estimate"),
     ChangeColumn("total_before_ns", "Before", format_duration, "The baseline's total time"),
     ChangeColumn("total_after_ns", "After", format_duration, "The new run's total time"),
     ChangeColumn("count_before", "Count before", "{:,}".format, "Events in the baseline"),
@@ -39,7 +41,8 @@ CHANGE_COLUMNS = [
 def headline(comparison: Comparison) -> str:
     before, after = comparison.wall_before_ns, comparison.wall_after_ns
     verdicts = [found.verdict for found in comparison.changes]
-    moved = [f"{verdicts.count(word):,} {word}" for word in ("slower", "faster", "new", "gone") if word in verdicts]
+    words = ("slower", "faster", "unclear", "new", "gone")
+    moved = [f"{verdicts.count(word):,} {word}" for word in words if word in verdicts]
     return (
         f"Wall time {format_duration(before)} → {format_duration(after)} "
         f"({format_change(after / before - 1 if before else None)}). "

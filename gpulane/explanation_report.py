@@ -1,5 +1,6 @@
 """An explanation as text and as JSON."""
 
+import re
 import shlex
 import shutil
 import textwrap
@@ -16,6 +17,7 @@ from trace_store.units import counted, format_duration
 
 _BAR_CELLS, _PARTS_SHOWN, _PART_WIDTH = 20, 2, 28
 _MOST_DEVICES = 8
+_FUNCTION = re.compile(r"\b(\w+)[<(]")
 
 
 def print_json(explanation: Explanation, prediction: Prediction | None, file: TextIO) -> None:
@@ -29,10 +31,11 @@ def print_text(
 ) -> None:
     """`origin_ns` is the trace's start."""
     wall = explanation.end_ns - explanation.start_ns
-    lines = [*_wrapped(explanation.headline, ""), "", f"Critical path, {format_duration(wall)}"]
-    lines += _split_lines([share for share in explanation.split if share.time_ns])
+    lines = _wrapped(explanation.headline, "")
+    if split := [share for share in explanation.split if share.time_ns]:
+        lines += ["", f"Critical path, {format_duration(wall)}", *_split_lines(split)]
     if prediction:
-        lines += ["", "What if", *_wrapped(_prediction_text(prediction), "  ")]
+        lines += ["", "What if", *_wrapped(prediction.sentence, "  ")]
     lines += ["", "Findings" if explanation.findings else "No findings."]
     for number, finding in enumerate(explanation.findings, 1):
         lines += [""] * (number > 1) + [*_finding_lines(number, finding, wall)]
@@ -48,20 +51,6 @@ def print_text(
     print("\n".join(lines), file=file)
 
 
-def print_prediction(prediction: Prediction, file: TextIO) -> None:
-    print("\n".join(_wrapped(_prediction_text(prediction), "")), file=file)
-
-
-def _prediction_text(prediction: Prediction) -> str:
-    changes = " and ".join(f"{name} {factor:g} times as fast" for name, factor in prediction.speedups.items())
-    saving, wall = prediction.saving_ns, prediction.wall_ns
-    change = f"{format_duration(abs(saving))} {'less' if saving >= 0 else 'more'} ({percent(abs(saving), wall)})"
-    return (
-        f"With {changes} ({counted(prediction.commands, 'command')}), {format_duration(wall)} would become "
-        f"{format_duration(prediction.predicted_ns)}: {change}, bound by {prediction.bound_by}."
-    )
-
-
 def _wrapped(text: str, first: str, rest: str | None = None) -> list[str]:
     width = min(max(shutil.get_terminal_size((120, 0)).columns, 60), 120)
     wrapper = textwrap.TextWrapper(width, first, rest or first, break_long_words=False, break_on_hyphens=False)
@@ -73,18 +62,24 @@ def _split_lines(split: list[Share]) -> Iterator[str]:
         shown = [
             part for part in share.parts[:_PARTS_SHOWN] if 10 * part.time_ns > share.time_ns and share.share > 0.02
         ]
-        return ", ".join(f"{elided(printable(p.name), _PART_WIDTH)} {format_duration(p.time_ns)}" for p in shown)
+        return ", ".join(f"{_short(p.name)} {format_duration(p.time_ns)}" for p in shown)
 
-    if split:
-        yield from side_by_side(
-            [
-                aligned([share.label for share in split], is_text=True),
-                aligned([format_duration(share.time_ns) for share in split]),
-                aligned([f"{share.share:.0%}" for share in split]),
-                aligned(["█" * round(_BAR_CELLS * share.share) for share in split], is_text=True),
-                [*map(parts, split)],
-            ]
-        )
+    return side_by_side(
+        [
+            aligned([share.label for share in split], is_text=True),
+            aligned([format_duration(share.time_ns) for share in split]),
+            aligned([f"{share.share:.0%}" for share in split]),
+            aligned(["█" * round(_BAR_CELLS * share.share) for share in split], is_text=True),
+            [*map(parts, split)],
+        ]
+    )
+
+
+def _short(name: str) -> str:
+    """A C or C++ signature is known by its function, which eliding the middle would drop."""
+    if len(name) > _PART_WIDTH and (function := _FUNCTION.search(name.replace("(anonymous namespace)", ""))):
+        name = function[1]
+    return elided(printable(name), _PART_WIDTH)
 
 
 def _finding_lines(number: int, finding: Finding, wall_ns: int) -> Iterator[str]:
@@ -105,7 +100,7 @@ def _rank_lines(ranks: list[Rank]) -> Iterator[str]:
     columns = [
         aligned(["Rank", *(printable(rank.rank) for rank in ranks)]),
         aligned(["Host", *(printable(rank.host) for rank in ranks)], is_text=True),
-        aligned(["Bound by", *(rank.bound_by for rank in ranks)], is_text=True),
+        aligned(["Bound by", *(rank.verdict for rank in ranks)], is_text=True),
         aligned(["Device busy", *(format_duration(rank.work_ns) for rank in ranks)]),
         aligned(["Of the mean", *(percent(rank.work_ns, mean) for rank in ranks)]),
     ]

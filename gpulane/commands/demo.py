@@ -17,6 +17,7 @@ def demo(
     draft: Annotated[
         int | None, Option(min=1, max=3, metavar="1|2|3", help="Record one of the tutorial's slow drafts instead.")
     ] = None,
+    force: Annotated[bool, Option("--force", help="Replace FILE, and its picture, if they exist.")] = False,
 ) -> None:
     """Record the bundled image pipeline and open it. With no display, print its summary and save a picture."""
     from collectors.demo import demo_command, demo_profile
@@ -34,6 +35,7 @@ def demo(
         environment=starting_environment(),
         spool=spool_of(trace),
         profile=demo_profile(),
+        overwrite=force,
     )
     if record_and_wait(request, trace):
         trace.unlink()
@@ -45,5 +47,5 @@ def demo(
     if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
         view([trace])
     else:
-        view([trace], screenshot=trace.with_suffix(".png"))
+        view([trace], screenshot=trace.with_suffix(".png"), force=force)
         say(f"there is no display, so the timeline is in {trace.with_suffix('.png')}")

@@ -60,10 +60,8 @@ def explain(
     elif html:
         from gpulane.html.explanation import write_explanation
 
-        write_explanation(explanation, html, force, data.start_ns)
+        write_explanation(explanation, html, force, data.start_ns, file.name, prediction)
         say(f"wrote {html}")
-        if prediction:
-            explanation_report.print_prediction(prediction, sys.stdout)
     else:
         explanation_report.print_text(explanation, prediction, file, data.start_ns, sys.stdout)
 
@@ -82,7 +80,7 @@ def _range(data: "TraceData", start: int | None, end: int | None) -> tuple[int, 
     from trace_store.units import format_duration
 
     if end is not None and end <= (start or 0):
-        raise GpulaneError("--to must be later than --from, which is 0 by default")
+        raise GpulaneError("--to must be later than --from" + ", which is 0 by default" * (start is None))
     if start and start >= (length := data.end_ns - data.start_ns):
         raise GpulaneError(f"--from is past the end of the trace, which lasts {format_duration(length)}")
     return data.start_ns + (start or 0), data.end_ns if end is None else data.start_ns + end

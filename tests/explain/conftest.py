@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def h100(tmp_path_factory):
-    """What `python -m benchmarks.twins` recorded on an H100."""
+    """What `python -m benchmarks --only explain-twins` recorded on an H100."""
     folder = tmp_path_factory.mktemp("h100")
     with tarfile.open(Path(__file__).parents[1] / "fixtures" / "h100_twins.tar.xz") as archive:
         for member in archive:

@@ -59,10 +59,10 @@ class Thread:
         self.now += length
         self.writer.cover(START, self.now)
 
-    def sleep_until(self, time):
+    def sleep_until(self, time, state="Blocked"):
         if self._states is None:
             self._states = self.writer.track(Track(name="State", kind="slices", role="states", parent=self.track))
-        self._slice(self._states, "Blocked", Category.STATE, time)
+        self._slice(self._states, state, Category.STATE, time)
         self.now = time + US
 
     def call(self, name, length=CALL_NS, until=0, detail=0):

@@ -46,7 +46,8 @@ def test_names_stay_text_and_nothing_is_overwritten(tmp_path):
     text = run_gpulane("explain", trace, "--what-if", "<b>a=b\x1b[2J=4").stdout
     assert "\x1b" not in text
     assert "750 µs less" in " ".join(text.split())
-    assert run_gpulane("explain", trace, "--html", page).returncode == 0
+    assert run_gpulane("explain", trace, "--html", page, "--what-if", "kernels=4").returncode == 0
+    assert "simulated.gpulane" in page.read_text() and "750 µs less" in page.read_text()
     assert "&lt;b&gt;a=b" in page.read_text()
     assert "already exists" in run_gpulane("explain", trace, "--html", page).stderr
 
@@ -64,6 +65,14 @@ def test_bad_options_get_a_clear_error(h100, options, message):
     finished = run_gpulane("explain", h100 / "leak-fixed.gpulane", *options)
     assert finished.returncode == 1
     assert message in finished.stderr
+
+
+def test_a_long_signature_is_shown_by_its_function(tmp_path):
+    machine, thread, queue = simple(tmp_path)
+    thread.enqueue(queue, "void at::native::(anonymous namespace)::max_pool<float, 4>(int, float*)", MS)
+    machine.save()
+    text = run_gpulane("explain", tmp_path / "simulated.gpulane", "--what-if", "kernels=0.5").stdout
+    assert " max_pool 1.00 ms" in text and "kernels taking 2 times as long" in text
 
 
 def test_an_imported_trace_has_its_waits_inferred(tmp_path):

@@ -73,12 +73,13 @@ def rank_listing(explanation: Explanation) -> Listing:
     ranks, work = explanation.ranks, [rank.work_ns for rank in explanation.ranks]
     mean, most = sum(work) / len(work), max(work)
     columns = [
-        _texts("rank", "Rank", [rank.rank for rank in ranks], "Rank 8888"),
+        _texts("rank", "Rank", [rank.rank for rank in ranks], "8888"),
         _texts("host", "Host", [rank.host for rank in ranks]),
-        _texts("bound_by", "Bound by", [rank.bound_by for rank in ranks], "transfers  "),
+        _texts("bound_by", "Bound by", [rank.verdict for rank in ranks], _CAUSE),
         _numbers("work_ns", "Device work", work, format_duration, _DURATION),
-        _numbers("share", "Of the busiest", [own / max(most, 1) for own in work], format_share, "100.0% "),
-        _numbers("excess", "Against the mean", [(own - mean) / max(mean, 1) for own in work], "{:+.0%}".format, "+8%"),
+        _numbers(
+            "excess", "Against the mean", [(own - mean) / max(mean, 1) for own in work], "{:+.0%}".format, "+888%"
+        ),
     ]
     whole = {"start_ns": explanation.start_ns, "end_ns": explanation.end_ns}
     caption = f"The busiest has {most / mean:.2f} times the mean" if mean else ""

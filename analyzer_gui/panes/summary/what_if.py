@@ -11,7 +11,7 @@ from analyzer_gui.document import Document
 from analyzer_gui.panes.base import muted_label
 from analyzer_gui.panes.controls import name_chooser
 from analyzer_gui.state.summary import predict
-from trace_store.analysis.explain.model import Cause, Explanation, Prediction
+from trace_store.analysis.explain.model import Cause, Explanation, Prediction, in_words
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.model import TRANSFERS, Category
@@ -101,4 +101,6 @@ def _answer(found: Prediction) -> str:
     effect = f"would {'save' if found.saving_ns > 0 else 'cost'} about {change}, or {share:.1%} of the wall time"
     if not found.saving_ns:
         effect = "would save nothing, since the program does not wait on that work"
-    return f"Changing {counted(found.commands, 'command')} {effect}. It would then be bound by {found.bound_by}."
+    return (
+        f"Changing {counted(found.commands, 'command')} {effect}. It would then be bound by {in_words(found.bound_by)}."
+    )

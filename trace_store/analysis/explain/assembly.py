@@ -27,7 +27,7 @@ def analyse(scene: Scene, delimiter: str | None, with_path: bool) -> Analysis:
         trail = Trail(graph)
         path = helper.submit(trail.segments if with_path else lambda: np.empty(0, SEGMENT))
         bound, split = split_of(trail.tally)
-        study, ranks = Study(trail, turns.result(), delimiter), ranks_of(scene.data, scene.start_ns, scene.end_ns)
+        study, ranks = Study(trail, turns.result(), delimiter), ranks_of(graph)
         findings = [*findings_of(study), *imbalance(study, ranks)]
     devices, gaps = idle.result()
     explanation = Explanation(
@@ -39,6 +39,6 @@ def analyse(scene: Scene, delimiter: str | None, with_path: bool) -> Analysis:
         findings=sorted(findings, key=lambda finding: -finding.saving_ns),
         devices=devices,
         ranks=ranks,
-        caveats=caveats_of(scene, split) + study.caveats,
+        caveats=caveats_of(scene, split, ranks) + study.caveats,
     )
     return Analysis(explanation, path.result(), gaps)

@@ -49,7 +49,7 @@ class Graph:
         self._keep_edges = keep_edges
         self.asked: dict[int, Spans] = {}  # by thread, the calls in which the program asked to wait
         dependencies = Dependencies(scene)
-        wakes = dependencies.wakes()
+        wakes, self.behind_ranks = dependencies.wakes(), dependencies.behind_ranks
         self._chains: dict[int, _Chain] = {}
         self.count = scene.count
         awaited = [

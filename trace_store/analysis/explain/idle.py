@@ -5,7 +5,7 @@ import numpy as np
 from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import SEGMENT, Cause, DeviceIdle, Example, IdleCause
 from trace_store.analysis.explain.roles import Role
-from trace_store.analysis.explain.scene import Scene
+from trace_store.analysis.explain.scene import Scene, Thread
 from trace_store.analysis.explain.spans import Spans, blocks, search
 from trace_store.analysis.explain.trail import GLUE_NS
 from trace_store.arrays import expand_ranges, grouped, joined
@@ -62,10 +62,14 @@ def _causes(graph: Graph, start: Ints, end: Ints, following: Ints, last: int) ->
     return np.append(cause, _main_cause(scene, int(scene.thread[last]), start[-1:], end[-1:]))
 
 
+def _first_call(thread: Thread) -> int:
+    return int(thread.start[0]) if len(thread.row) else np.iinfo(np.int64).max
+
+
 def _main_cause(scene: Scene, track: int, start: Ints, end: Ints) -> Array:
     times = np.zeros((len(Cause), len(start)), np.int64)
     outside = scene.outside
-    if track != NO_TRACK:
+    if track != NO_TRACK and len(start):
         thread = scene.threads[track]
         calls = expand_ranges(
             search(thread.end, start), np.maximum(search(thread.start, end), search(thread.end, start))
@@ -76,6 +80,13 @@ def _main_cause(scene: Scene, track: int, start: Ints, end: Ints) -> Array:
         for cause in (Cause.TRANSFERS, Cause.LAUNCHES, Cause.BUILDS, Cause.SETUP):
             own = calls[causes == cause]
             times[cause] = Spans(thread.start[own], thread.end[own]).within(start, end)
+        # Until its first call, it waited for whatever the thread that began the process's work did.
+        elder = min((t for t in scene.threads.values() if t.process == thread.process), key=_first_call)
+        if elder is not thread and start[0] < (born := _first_call(thread)):
+            early = slice(search(elder.end, start[:1])[0], elder.end.searchsorted(min(born, end[0]), "right"))
+            causes = scene.cause_of_calls(elder.name[early], elder.start[early], elder.end[early])
+            np.add.at(times[:, 0], causes, elder.end[early] - np.maximum(elder.start[early], start[0]))
+            times[Cause.HOST] = 0
         if (gone := scene.exited(thread.process)) is not None:
             outside = [(gone, scene.end_ns, Cause.SETUP, ""), *(span for span in outside if span[1] <= gone)]
     for first, last, cause, _ in outside:

@@ -1,5 +1,6 @@
 """What an explanation is made of. Times are nanoseconds on the trace's axis. See docs/explain.md."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -8,6 +9,7 @@ import msgspec
 import numpy as np
 
 from trace_store.model import NO_TRACK, Array
+from trace_store.units import counted, format_duration
 
 Bound = Literal["host", "kernels", "transfers", "launches", "builds"]
 
@@ -33,6 +35,11 @@ class Cause(IntEnum):
 
 
 _LABELS = ["Host code", "Kernels", "Transfers", "Launch overhead", "Builds", "Start and exit", "Not recorded"]
+
+
+def in_words(bound: Bound) -> str:
+    return Cause[bound.upper()].label.lower()
+
 
 # A stretch of the critical path, or one in which a device was idle. `row` is the slice that it lies in, or -1.
 SEGMENT = np.dtype([("start", "<i8"), ("end", "<i8"), ("row", "<i8"), ("track", "<i4"), ("cause", "u1")], align=True)
@@ -102,7 +109,13 @@ class Rank(msgspec.Struct, kw_only=True):
     track: int  # its process
     bound_by: Bound
     work_ns: int  # how long its devices were busy for it
+    waiting_ns: int  # inferred: the part of its host code in which it waited for other ranks' commands
     split: list[Share]  # of the time from its first call to its last
+
+    @property
+    def verdict(self) -> str:
+        host_ns = next(share.time_ns for share in self.split if share.cause == Cause.HOST.key)
+        return "other ranks" if self.bound_by == "host" and 2 * self.waiting_ns > host_ns else in_words(self.bound_by)
 
 
 class Explanation(msgspec.Struct, kw_only=True):
@@ -135,3 +148,21 @@ class Prediction(msgspec.Struct, kw_only=True):
     predicted_ns: int
     saving_ns: int
     bound_by: Bound  # afterwards
+
+    @property
+    def sentence(self) -> str:
+        changes = " and ".join(f"{name} {_speed(factor)}" for name, factor in self.speedups.items())
+        asked, wall = f"With {changes} ({counted(self.commands, 'command')})", format_duration(self.wall_ns)
+        if not self.saving_ns:
+            return f"{asked}, it would still take {wall}."
+        change = f"{format_duration(abs(self.saving_ns))} {'less' if self.saving_ns > 0 else 'more'}"
+        return (
+            f"{asked}, {wall} would become {format_duration(self.predicted_ns)}: {change} "
+            f"({abs(self.saving_ns) / max(self.wall_ns, 1):.0%}), bound by {in_words(self.bound_by)}."
+        )
+
+
+def _speed(factor: float) -> str:
+    if math.isinf(factor):
+        return "taking no time"
+    return f"{factor:g} times as fast" if factor >= 1 else f"taking {1 / factor:.3g} times as long"

@@ -16,7 +16,8 @@ from trace_store.origin import HOST, RANK
 from trace_store.units import format_duration
 
 
-def ranks_of(data: TraceData, start_ns: int, end_ns: int) -> list[Rank]:
+def ranks_of(whole: Graph) -> list[Rank]:
+    data, start_ns, end_ns = whole.scene.data, whole.scene.start_ns, whole.scene.end_ns
     processes = {
         n: track.info[RANK] for n, track in enumerate(data.tracks) if track.role == "process" and RANK in track.info
     }
@@ -31,7 +32,10 @@ def ranks_of(data: TraceData, start_ns: int, end_ns: int) -> list[Rank]:
         bound, split = split_of(Trail(Graph(scene)).tally)
         work = sum(spans.total for spans, _ in scene.busy.values())
         host = data.tracks[first].info.get(HOST, "")
-        found.append(Rank(rank=rank, host=host, track=first, bound_by=bound, work_ns=work, split=split))
+        waiting = max(whole.behind_ranks.get(track, 0) for track in tracks[rank])
+        found.append(
+            Rank(rank=rank, host=host, track=first, bound_by=bound, work_ns=work, waiting_ns=waiting, split=split)
+        )
     return found
 
 

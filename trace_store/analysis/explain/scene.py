@@ -263,11 +263,17 @@ class Scene:
 
     def asleep(self, track: int) -> Spans | None:
         """When the thread was blocked outside a traced wait, if its states were recorded."""
+        return self._in_state(track, self.named(Category.STATE, "Blocked")) if track in self._states else None
+
+    def time_in_state(self, state: str) -> int:
+        """Of all threads together."""
+        names = self.named(Category.STATE, state)
+        return sum(self._in_state(track, names).total for track in self._states)
+
+    def _in_state(self, track: int, names: list[int]) -> Spans:
         data = self.data
-        if (states := self._states.get(track)) is None:
-            return None
-        span = rows_touching(data, data.lanes(states)[0], self.start_ns, self.end_ns)
-        rows = span.start + np.flatnonzero(np.isin(data.name[span], self.named(Category.STATE, "Blocked")))
+        span = rows_touching(data, data.lanes(self._states[track])[0], self.start_ns, self.end_ns)
+        rows = span.start + np.flatnonzero(np.isin(data.name[span], names))
         return Spans(data.start[rows], data.end(rows)).clipped(self.start_ns, self.end_ns)
 
     @cached_property

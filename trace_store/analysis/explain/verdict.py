@@ -5,9 +5,9 @@ from typing import cast
 
 import numpy as np
 
-from trace_store.analysis.explain.model import Bound, Cause, Part, Share
+from trace_store.analysis.explain.model import Bound, Cause, Part, Rank, Share
 from trace_store.analysis.explain.scene import Scene
-from trace_store.analysis.explain.trail import Tally
+from trace_store.analysis.explain.trail import OWN_CODE, Tally
 from trace_store.kernel_reports import LAUNCH, LAUNCHES
 from trace_store.model import NO_TRACK, Array
 from trace_store.units import counted, format_duration
@@ -60,7 +60,7 @@ def instrumented(scene: Scene) -> Array:
     return np.isin(scene.call, launches["call"]) if len(launches) else np.zeros(scene.count, bool)
 
 
-def caveats_of(scene: Scene, split: list[Share]) -> list[str]:
+def caveats_of(scene: Scene, split: list[Share], ranks: list[Rank]) -> list[str]:
     data, found = scene.data, []
     has_calls = any(len(thread.row) for thread in scene.threads.values())
     if scene.untimed and not scene.count:
@@ -88,5 +88,18 @@ def caveats_of(scene: Scene, split: list[Share]) -> list[str]:
     launches = next(share.share for share in split if share.cause == Cause.LAUNCHES.key)
     if launches > 0.1 and any("NVIDIA" in data.tracks[device].info.get("Platform", "") for device in scene.on_device):
         found.append("NVIDIA's driver adds about 9 µs to each command that is timed, so launches cost less unrecorded.")
+    host = next(share for share in split if share.cause == Cause.HOST.key)
+    if ranks and host.share > 0.1 and host.parts[0].name == OWN_CODE:
+        found.append(
+            "MPI calls are not traced, so they count as host code, and a rank that waits for another's host code "
+            "looks as busy as that one. ITT tasks around the host's work tell them apart."
+        )
+    preempted, running = scene.time_in_state("Preempted"), scene.time_in_state("Running")
+    if preempted > max(running / 2, (scene.end_ns - scene.start_ns) / 10):
+        found.append(
+            f"The processors were overloaded: the program's threads waited for one for "
+            f"{percent(preempted, preempted + running)} of the time that they were ready to run. That inflates host "
+            "code, launch overhead and a CPU device's commands, so record again with less else running."
+        )
     lost = (known for known in data.manifest.diagnostics if known.code.startswith(_LOSSES))
     return found + [f"The trace is incomplete. {known.message}" for known in lost]

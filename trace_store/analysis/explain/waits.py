@@ -8,7 +8,7 @@ import numpy as np
 
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import Scene, Thread
-from trace_store.analysis.explain.spans import NONE, blocks, concatenated, in_order, order_of, search
+from trace_store.analysis.explain.spans import NONE, Spans, blocks, concatenated, in_order, order_of, search
 from trace_store.arrays import grouped
 from trace_store.model import NO_TRACK, Array, Category, FlowKind, Ints
 from trace_store.origin import RANK
@@ -19,6 +19,7 @@ _WAKING_NS = 50_000
 _CALLBACK_NS = 300_000
 _SLEEP_NS = 200_000
 _QUIET_NS = 1_000_000  # without thread states, a gap this long between calls may be a sleep
+_MEETING_SHARE, _IN_STEP, _FEWEST_MEETINGS = 0.25, 0.9, 3
 
 
 class Waits(NamedTuple):
@@ -44,6 +45,7 @@ class Dependencies:
         self._scene = scene
         self._awaited: dict[int, list[tuple[Ints, Ints]]] = defaultdict(list)
         self.wait_lists: list[tuple[Ints, Ints]] = []  # commands, and those that they wait for
+        self.behind_ranks: dict[int, int] = {}  # by thread, how long it waited for other ranks' commands
         self._read_wait_lists()
 
     def _read_wait_lists(self) -> None:
@@ -161,7 +163,13 @@ class Dependencies:
         for family in families.values():
             if len(family) > 1 or has_callbacks:
                 spins = len({thread.process for thread in family}) > 1  # MPI waits without sleeping
-                for thread, wakes in self._woken(family, {t: self._sleeps(t, spins) for t in family}, has_callbacks):
+                sleeps = {thread: self._sleeps(thread, spins) for thread in family}
+                met = self._meetings(sleeps) if spins else []
+                for thread, wakes in met:
+                    begin, end, guessed = sleeps[thread]
+                    others = ~np.isin(end, wakes.end)
+                    sleeps[thread] = begin[others], end[others], guessed
+                for thread, wakes in met + self._woken(family, sleeps, has_callbacks):
                     found[thread.track].append(wakes)
         # A thread or process that had made no call yet was waiting for whoever made the last.
         new = [
@@ -170,6 +178,41 @@ class Dependencies:
         births = {t: (np.array([scene.start_ns]), t.start[:1], False) for t in new if t.start[0] > scene.start_ns}
         for thread, wakes in self._woken(threads, births, False):
             found[thread.track].append(wakes)
+        return found
+
+    def _meetings(self, sleeps: dict[Thread, tuple[Ints, Ints, bool]]) -> list[tuple[Thread, Wakes]]:
+        """The gaps in which a rank waited, as at a barrier, until the last rank had finished waiting for its device.
+
+        That rank may be back at work first, so what shows is that the gaps end just after its waits or, on overloaded
+        processors, keep in step with them. Chance gives that to a few gaps, so it must hold for most.
+        """
+        columns = []
+        for thread in sleeps:
+            waits = np.isin(thread.role, [Role.WAIT, Role.POLL, Role.TRANSFER])
+            calls = np.flatnonzero(waits & (thread.end - thread.start >= _LONG_CALL_NS))
+            columns.append((thread.start[calls], thread.end[calls], np.full(len(calls), thread.track)))
+        started, ended, track = (concatenated(list(column)) for column in zip(*columns, strict=True))
+        if not len(ended):
+            return []
+        rounds, _ = Spans.union(started, ended)
+        order = order_of(ended)
+        last = track[order[search(ended[order], rounds.end) - 1]]
+        found = []
+        for thread, (begin, end, _) in sleeps.items():
+            at = np.maximum(search(rounds.end, end) - 1, 0)
+            freed = rounds.end[at]
+            soon = _MEETING_SHARE * np.minimum(end - begin, freed - rounds.start[at])
+            met = (freed > begin) & (freed <= end) & (last[at] != thread.track)
+            if not met.any():
+                continue
+            first, final = np.flatnonzero(met)[[0, -1]]
+            others = np.count_nonzero(last[at[first] : at[final] + 1] != thread.track)
+            quiet = (end - begin)[first : final + 1]
+            if min(np.count_nonzero(met) / others, quiet[met[first : final + 1]].sum() / quiet.sum()) < _IN_STEP:
+                met &= end - freed <= soon
+            if (count := int(np.count_nonzero(met))) >= _FEWEST_MEETINGS and 2 * count > len(met):
+                found.append((thread, Wakes(begin[met], end[met], last[at[met]], freed[met] + 1, np.full(count, -1))))
+                self.behind_ranks[thread.track] = int((freed - begin)[met].sum())
         return found
 
     def _sleeps(self, thread: Thread, spins: bool) -> tuple[Ints, Ints, bool]:
@@ -200,12 +243,15 @@ class Dependencies:
         ended, track, following = (concatenated(list(column)) for column in zip(*columns, strict=True))
         order = order_of(ended)
         ended, track, following = ended[order], track[order], following[order]
-        found = []
+        found, is_among_ranks = [], len({waker.process for waker in wakers}) > 1
         for thread, (begin, end, guessed) in sleeps.items():
             at = search(ended, end) - 1
             woken = (at >= 0) & (ended[at] > begin) & (track[at] != thread.track)
             if guessed:  # a thread that is still at work has released nobody
                 woken &= following[at] >= end
+            if guessed and is_among_ranks:  # one that is done for good released only those that go on at once
+                is_done = (following[at] == self._scene.end_ns) & (end < thread.start[-1])
+                woken &= ~is_done | (end - ended[at] <= (end - begin) // 10)
             command, finished = self._last_ended(thread.process, end if by_commands else NONE)
             if by_commands:
                 command[(finished <= begin) | (end - finished > np.maximum(_CALLBACK_NS, (end - begin) // 4))] = -1

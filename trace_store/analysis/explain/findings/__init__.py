@@ -15,7 +15,14 @@ _OF_COMMANDS = [
     objects.created_in_loop,
     launches.host_code,
 ]
-_OF_ANY_TRACE = [objects.repeated_builds, objects.startup, objects.failures, objects.leaks, hitches.hitches]
+_OF_ANY_TRACE = [
+    objects.repeated_builds,
+    objects.startup,
+    objects.finishing,
+    objects.failures,
+    objects.leaks,
+    hitches.hitches,
+]
 
 
 def findings_of(study: Study) -> list[Finding]:

@@ -17,6 +17,11 @@ from trace_store.units import counted, format_duration
 _FEWEST_FRAMES, _RATIO = 8, 2
 _MOST_STUDIED, _MOST_LISTED = 24, 6
 _HELD_UP = "Look at the threads' states there: the driver, the window system or another program held the frame up."
+_CULPRITS = {
+    Cause.KERNELS: "the kernel {}",
+    Cause.LAUNCHES: "launch overhead in {}",
+    Cause.BUILDS: "building in {}",
+}
 _NEXT_STEPS = {
     Cause.HOST: "Move that work to another thread, or spread it over several frames.",
     Cause.KERNELS: "Spread that work over several frames, or run it on another queue without waiting for it.",
@@ -47,13 +52,14 @@ def hitches(study: Study) -> Iterator[Finding]:
     for (cause, name), found in by_culprit.items():
         (worst, spent), own_frames = found[0], [frame for frame, _ in found]
         listed = [f"{frames.index[n]} ({format_duration(frames.cpu_ns[n])})" for n in sorted(own_frames[:_MOST_LISTED])]
-        what = "host code" if name == OWN_CODE else f"{name} ({cause.label.lower()})"
+        what = "host code" if name == OWN_CODE else _CULPRITS.get(cause, "{}").format(name)
+        instead = f"instead of {format_duration(usual[cause, name])}" if usual[cause, name] else "instead of no time"
         yield Finding(
             code="hitches",
             title=f"{counted(len(found), 'frame')} ran long because of {what}",
             evidence=f"A usual frame takes {format_duration(frames.median_ns)}, unlike frame{'s' * (len(found) > 1)} "
             f"{', '.join(listed)}{' and more' * (len(found) > len(listed))}. In frame {frames.index[worst]}, {what} "
-            f"took {format_duration(spent)} instead of {format_duration(usual[cause, name])}.",
+            f"took {format_duration(spent)} {instead}.",
             next_step=_HELD_UP if name in study.names_of(Role.PRESENT) else _NEXT_STEPS.get(cause, _HELD_UP),
             saving_ns=int((frames.cpu_ns[own_frames] - frames.median_ns).sum()),
             subject=name * (name != OWN_CODE),

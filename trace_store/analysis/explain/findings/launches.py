@@ -7,7 +7,7 @@ import numpy as np
 from trace_store.analysis.explain.findings.base import Study, figure, sample
 from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role
-from trace_store.analysis.explain.spans import Spans, blocks, picked, search
+from trace_store.analysis.explain.spans import NONE, Spans, blocks, picked, search
 from trace_store.analysis.explain.trail import OWN_CODE
 from trace_store.analysis.explain.verdict import percent
 from trace_store.arrays import expand_ranges
@@ -15,6 +15,16 @@ from trace_store.units import format_duration
 
 _TINY_NS, _FEWEST_TINY = 50_000, 100
 _HOST_SHARE = 0.25
+_MOVE_WORK = (
+    "Take that work off the path: do it once, on another thread, or after enqueueing the next commands and before "
+    "waiting for them."
+)
+_WHICH_CODE = " ITT tasks or a CPU profiler will say which code it is."
+_AVOID_CALL = "Keep {} out from between the commands: set things up once before the work, and release them after it."
+_WAKE_UP = (
+    "If the program paces itself, as to a frame rate, nothing is wrong. Otherwise enqueue the next commands before it "
+    "waits, or fetch its input ahead on another thread."
+)
 
 
 def blocking(study: Study) -> Iterator[Finding]:
@@ -99,8 +109,10 @@ def host_code(study: Study) -> Iterator[Finding]:
     if not stretches or saving < _HOST_SHARE * study.work_ns or not study.is_worth(saving):
         return
     asleep = sum(_asleep(study, track, own) for track, own in stretches.items())
-    track, own = max(stretches.items(), key=lambda entry: entry[1].total)
-    longest = int((own.end - own.start).argmax())
+    main, main_ns = parts[0]
+    calls = scene.calls(main) if main != OWN_CODE else NONE
+    calls = calls[(study.data.start[calls] < end) & (study.data.end(calls) > start)]
+    example = scene.example(int(calls[trail.time_in(calls).argmax()])) if len(calls) else _longest_gap(study, stretches)
     idle = percent(total - overlapped, total)
     evidence = f"The host spends {format_duration(total)} between commands, and the device is idle for {idle} of that."
     if named := [
@@ -109,17 +121,32 @@ def host_code(study: Study) -> Iterator[Finding]:
         evidence += f" It includes {', '.join(named)}."
     if 4 * asleep > total:
         evidence += f" For {percent(min(asleep, total), total)} of it the thread sleeps: on input, a lock or a timer."
+    title, step = "The device waits for host code", _MOVE_WORK + _WHICH_CODE * (not named)
+    if len(calls) and 2 * main_ns > total:
+        title, step = f"The device waits for {main}", _AVOID_CALL.format(main)
+    elif 4 * asleep > 3 * total:
+        title, step = "The device waits while the host sleeps", _WAKE_UP
     yield Finding(
         code="host-code",
-        title="The device waits for host code",
+        title=title,
         evidence=evidence,
-        next_step="Take that work off the path: do it once, on another thread, or after enqueueing the next commands "
-        "and before waiting for them." + " ITT tasks or a CPU profiler will say which code it is." * (not named),
+        next_step=step,
         saving_ns=saving,
-        subject=parts[0][0] * (parts[0][0] != OWN_CODE),
+        subject=main * (main != OWN_CODE),
         figures=[figure("Host code", total), figure("Asleep", min(asleep, total))],
-        example=Example(start_ns=int(own.start[longest]), end_ns=int(own.end[longest]), track=track),
+        example=example,
     )
+
+
+def _longest_gap(study: Study, stretches: dict[int, Spans]) -> Example:
+    """Between two calls, on the path. A whole stretch of the path may be mostly a build or some other call."""
+    track, own = max(stretches.items(), key=lambda entry: entry[1].total)
+    first, last = int(own.start[0]), int(own.end[-1])
+    thread = study.scene.threads.get(track)
+    start, end = (np.append(first, thread.end), np.append(thread.start, last)) if thread else (own.start, own.end)
+    longest = own.within(start, end).argmax()
+    gap = own.clipped(int(start[longest]), int(end[longest])) or own
+    return Example(start_ns=int(gap.start[0]), end_ns=int(gap.end[-1]), track=track)
 
 
 def _asleep(study: Study, track: int, stretches: Spans) -> int:

@@ -1,4 +1,4 @@
-"""Findings about builds, the program's start, and what it creates, forgets or fails to do."""
+"""Findings about builds, the program's start and end, and what it creates, forgets or fails to do."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -226,7 +226,9 @@ def failures(study: Study) -> Iterator[Finding]:
         kinds.update(f"the command {data.names[name]}" for name in data.name[failed].tolist())
         rows = np.append(rows, failed)
     if len(rows):
-        listed = "; ".join(f"{what}, {counted(count, 'time')}" for what, count in kinds.most_common(4))
+        listed = "; ".join(
+            f"{what}, {f'{count:,} times' if count > 1 else 'once'}" for what, count in kinds.most_common(4)
+        )
         row = int(rows[order_of(data.start[rows])[0]])
         yield Finding(
             code="failed-calls",
@@ -238,6 +240,31 @@ def failures(study: Study) -> Iterator[Finding]:
             count=len(rows),
             example=scene.example(row),
         )
+
+
+def finishing(study: Study) -> Iterator[Finding]:
+    """Raised where what the host does after the last command takes longer than all the work before it."""
+    scene, data = study.scene, study.data
+    is_whole = (scene.start_ns, scene.end_ns) == (data.start_ns, data.end_ns) and "Exit status" in data.manifest.info
+    if not scene.count or not is_whole:
+        return
+    last = int(scene.end.max())
+    after = study.trail.host_tally(last, scene.end_ns)
+    host = {name: time for (cause, name), time in after.most_common() if cause == Cause.HOST}
+    if (total := sum(host.values())) < max(_SLOW_START_NS, study.work_ns - total):
+        return
+    main = next(iter(host))
+    yield Finding(
+        code="finishing",
+        title="The host goes on long after the device is done",
+        evidence=f"The last command ended after {format_duration(last - scene.start_ns)}. Host code then took another "
+        f"{format_duration(total)}{f', mainly {main}' * (main != OWN_CODE)}.",
+        next_step="Deal with each result while the device works on the next, or move that work into a kernel.",
+        saving_ns=total,
+        subject=main * (main != OWN_CODE),
+        figures=[figure("Host code", total)],
+        example=Example(start_ns=last, end_ns=scene.end_ns),
+    )
 
 
 def startup(study: Study) -> Iterator[Finding]:

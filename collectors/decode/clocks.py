@@ -23,6 +23,8 @@ class HostClock:
     def __init__(self, readings: Array) -> None:
         if len(readings) < 2:
             raise GpulaneError("the recording ended before it began")
+        if (readings[-1] <= readings[0]).any():
+            raise ValueError("its clocks do not advance")
         self._origin = readings[0].tolist()
         self._ticks, self._ns = (readings - readings[0]).astype(np.float64).T
         self._rate = self._ns[-1] / self._ticks[-1]
@@ -34,7 +36,11 @@ class HostClock:
         scaled = elapsed * self._rate
         if not self._is_straight:
             scaled += np.interp(elapsed, self._ticks, self._errors)
-        nanoseconds: Ints = scaled.astype(np.int64) + self._origin[1]
+        try:
+            with np.errstate(invalid="raise"):
+                nanoseconds: Ints = scaled.astype(np.int64) + self._origin[1]
+        except FloatingPointError as error:
+            raise ValueError("a time is out of range") from error
         return nanoseconds
 
 

@@ -90,7 +90,8 @@ def _notes(data: TraceData, breakdowns: list[Breakdown]) -> list[str]:
     if any(breakdown.has_shares for breakdown in breakdowns):
         notes.append("A share is of the stalls that were counted in the same unit, leaving out totals.")
     for found in data.manifest.diagnostics:
-        if found.severity == "warning" or found.code.startswith(("import-", "event")):
+        is_relevant = found.severity == "warning" or found.code.startswith(("import-", "event"))
+        if is_relevant and not found.code.startswith("merge-"):
             notes.append(" ".join(f"{found.message.rstrip('.')}. {found.remedy}".split()))
     return notes
 

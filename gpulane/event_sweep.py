@@ -1,10 +1,9 @@
 """Runs a program once for each pass of events, and keeps the trace whole and up to date after each."""
 
-import os
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from textwrap import shorten
@@ -16,11 +15,13 @@ from collectors.events.tally import ATTACHMENTS, Difference, Tally
 from collectors.profile import Profile
 from collectors.recorder import Recorder, Request
 from collectors.saving import save
+from gpulane.event_streams import discarding_output, is_input_piped, is_output_data, rewinding_input
 from gpulane.messages import say
 from gpulane.terminal import passing_signals
 from gpulane.text_tables import printable
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.hardware_events import CALLS
 from trace_store.model import Diagnostic
 from trace_store.rewriting import copy_trace
 from trace_store.scratch import Scratch
@@ -30,7 +31,9 @@ from trace_store.writer import TraceWriter
 Program = tuple[list[str], dict[str, str]]  # the command and its environment
 _MOST_DIFFERENCES = 10
 _NOT_COUNTED = ", so these were not counted: "
-_ABOUT_COUNTS = ("events-", "tool-", "not-inspected", "launches-lost", "no-match", "no-kernel", "empty", "limit")
+_ABOUT_COUNTS = ("events-", "tool-", "not-inspected", "launches-lost", "limit")
+_ABOUT_NO_LAUNCH = ("no-match", "no-kernel", "empty")
+_PIPED = "Standard input is a pipe, which cannot be read twice. If the program reads it, give `< FILE`, or --replay."
 
 
 @dataclass(kw_only=True)
@@ -39,11 +42,13 @@ class Sweep:
     program: Callable[[], AbstractContextManager[Program]]
     output: Path
     earlier: TraceData | None = None  # what the counts are added to
+    replays: bool = False
     notes: list[Diagnostic] = field(default_factory=list)
     status: int = 0  # of the latest run, or minus the signal that ended it
     _tally: Tally = field(default_factory=Tally)
     _first: TraceData | None = None
     _is_interrupted: bool = False
+    _has_run: bool = False
 
     @property
     def has_saved(self) -> bool:
@@ -54,6 +59,8 @@ class Sweep:
         return bool(self._tally.counted())
 
     def run(self, passes: list[list[str]]) -> None:
+        if len(passes) > 1 and not self.replays and is_output_data():
+            say("standard output gets the first pass's output only")
         for number, names in enumerate(passes, 1):
             title = f"pass {number} of {len(passes)}"
             say(f"{title}: {shorten(', '.join(names), 300, placeholder=' …', break_on_hyphens=False)}")
@@ -61,7 +68,7 @@ class Sweep:
             events = msgspec.structs.replace(self.request.profile.events, chosen=names)
             events.stall_threshold *= SLOW_LOADS in names
             try:
-                with _rewinding_input():
+                with rewinding_input(), discarding_output() if self._has_run and is_output_data() else nullcontext():
                     data = self._record_pass(msgspec.structs.replace(self.request.profile, events=events))
             except (GpulaneError, KeyboardInterrupt):
                 if self.has_saved:
@@ -69,11 +76,13 @@ class Sweep:
                 raise
             own = Tally.of(data)
             ending = self._why_last(data, own)
-            if ending and (left := [name for later in passes[number:] for name in later]):
+            is_lost = self.has_saved and not len(own.launches)
+            if ending and (left := [name for later in passes[number - is_lost :] for name in later]):
                 self.leave_out(left, f"Pass {number} of {len(passes)} {ending}", "--add can count them later.")
             self._take(data, own, f"in pass {number}")
             launches = f"{len(own.launches):,} launch" + "es" * (len(own.launches) != 1)
-            say(f"{title} {ending or 'is done'}: {launches}, {format_duration(time.monotonic_ns() - began)}")
+            figures = [launches] * bool(len(own.launches)) + [format_duration(time.monotonic_ns() - began)]
+            say(f"{title} {ending or 'is done'}: {', '.join(figures)}")
             if ending:
                 break
             if self._is_interrupted and number < len(passes):
@@ -84,8 +93,11 @@ class Sweep:
         self.notes.append(Diagnostic(code="events-unfinished", message=message, remedy=remedy))
 
     def capture(self, path: Path, profile: Profile) -> None:
-        _, *warnings = self._record(path, profile)
-        self.notes += [Diagnostic(code="events-capture", message=warning) for warning in warnings]
+        self._record(path, profile)
+        for found in TraceData.open(path).manifest.diagnostics:
+            # "captured" says that the trace holds buffers, which the one with the counts does not.
+            if found.severity == "warning" and found.code != "captured":
+                self.notes.append(Diagnostic(code="events-capture", message=found.message, remedy=found.remedy))
         if self._is_interrupted:
             raise GpulaneError("the capture was interrupted")
 
@@ -95,8 +107,8 @@ class Sweep:
             self._record(folder / "pass.gpulane", profile)
             return TraceData.open(folder / "pass.gpulane")
 
-    def _record(self, path: Path, profile: Profile) -> list[str]:
-        """Returns a summary, and then the warnings."""
+    def _record(self, path: Path, profile: Profile) -> None:
+        self._has_run = True
         with self.program() as (command, environment):
             recorder = Recorder(replace(self.request, command=command, environment=environment, profile=profile), say)
 
@@ -107,12 +119,11 @@ class Sweep:
             with passing_signals(recorder.program.send, interrupt, shares_terminal=True):
                 try:
                     recorder.record()
-                    told = save(self.request.spool, path, False)
+                    save(self.request.spool, path, False)
                     if recorder.program.poll() is None:
                         say("waiting for the program to end")
                 finally:
                     self.status = recorder.program.wait()
-        return told
 
     def _why_last(self, data: TraceData, own: Tally) -> str:
         if self._is_interrupted:
@@ -127,9 +138,12 @@ class Sweep:
         def interrupt() -> None:
             self._is_interrupted = True
 
-        self.notes += _told(self._tally.add(own, is_another_pass=True), f"The program launched differently {when}")
+        differences = self._tally.add(own, is_another_pass=True)
+        remedy = _PIPED if is_input_piped() and not self.replays else ""
+        self.notes += _told(differences, f"The program launched differently {when}", remedy)
         base = self.earlier or self._first or data
-        self.notes += [one for one in data.manifest.diagnostics if one.code.startswith(_ABOUT_COUNTS)]
+        codes = _ABOUT_COUNTS if self.has_counts else _ABOUT_COUNTS + _ABOUT_NO_LAUNCH
+        self.notes += [one for one in data.manifest.diagnostics if one.code.startswith(codes)]
         if self.earlier and not self.has_counts:
             return
         total, notes = self._tally, list(self.notes)
@@ -137,10 +151,10 @@ class Sweep:
             total = Tally.of(self.earlier)
             notes += _told(total.add(self._tally, is_another_pass=False), "Against the earlier run")
         with passing_signals(lambda _: None, interrupt, False), TraceWriter(self.output.parent) as writer:
-            copy_trace(base, writer, lambda name: not name.startswith(ATTACHMENTS))
+            copy_trace(base, writer, lambda name: name == CALLS or not name.startswith(ATTACHMENTS))
             total.attach(writer)
             names = {kind.name for kind in total.catalogue.events}
-            writer.manifest.diagnostics = [one for one in writer.manifest.diagnostics if not _is_outdated(one, names)]
+            writer.manifest.diagnostics = [now for one in writer.manifest.diagnostics if (now := _updated(one, names))]
             for note in notes:
                 if note not in writer.manifest.diagnostics:
                     writer.diagnose(note)
@@ -148,27 +162,19 @@ class Sweep:
         self._first = self._first or data
 
 
-def _is_outdated(note: Diagnostic, counted: set[str]) -> bool:
-    """Whether it tells of events that were left out, and have been counted since."""
-    names = note.message.partition(_NOT_COUNTED)[2].removesuffix(".").split(", ")
-    return note.code == "events-unfinished" and counted.issuperset(names)
+def _updated(note: Diagnostic, counted: set[str]) -> Diagnostic | None:
+    """Without the events that were left out, and have been counted since."""
+    if note.code != "events-unfinished":
+        return note
+    reason, _, names = note.message.partition(_NOT_COUNTED)
+    left = [name for name in names.removesuffix(".").split(", ") if name not in counted]
+    return msgspec.structs.replace(note, message=f"{reason}{_NOT_COUNTED}{', '.join(left)}.") if left else None
 
 
-def _told(differences: list[Difference], lead: str) -> list[Diagnostic]:
+def _told(differences: list[Difference], lead: str, remedy: str = "") -> list[Diagnostic]:
     parts = [f"{printable(kernel)} {how}" for kernel, how in differences[:_MOST_DIFFERENCES]]
     parts += [f"and {len(differences) - len(parts):,} more"] * (len(differences) > len(parts))
-    return [Diagnostic(code="events-differ", message=f"{lead}: {'; '.join(parts)}.")] if parts else []
-
-
-@contextmanager
-def _rewinding_input() -> Iterator[None]:
-    """Where standard input is a file, every pass reads the same."""
-    place = None
-    with suppress(OSError):
-        place = os.lseek(0, 0, os.SEEK_CUR)
-    yield
-    if place is not None:
-        os.lseek(0, place, os.SEEK_SET)
+    return [Diagnostic(code="events-differ", message=f"{lead}: {'; '.join(parts)}.", remedy=remedy)] if parts else []
 
 
 def may_rerun(count: int, yes: bool) -> bool:

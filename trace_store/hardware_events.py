@@ -15,6 +15,8 @@ ALL_CORES = -1  # where the counters do not tell cores apart
 # `kernel` and `event` index the catalogue, and `launch` counts that kernel's launches from 1. Counts stay exact up to
 # 2**53. A count that failed is NaN.
 COUNT = np.dtype([("kernel", "<i4"), ("launch", "<i4"), ("event", "<i4"), ("core", "<i4"), ("value", "<f8")])
+# The launch that each enqueue call on the timeline made, by the call's start. Imported and merged traces have none.
+CALLS, CALL = "events/calls", np.dtype([("call", "<i8"), ("kernel", "<i4"), ("launch", "<i4")])
 
 
 class EventKind(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):

@@ -42,10 +42,14 @@ def devices_of(installed: list[Driver]) -> list[DeviceName]:
 
 
 def named(devices: list[DeviceName], text: str) -> DeviceName:
-    """By its number from 1, or by a part of its label."""
-    numbered = dict(enumerate(devices, 1))
-    found = [one for number, one in numbered.items() if text.strip() == str(number)]
-    found = found or [one for one in devices if text.strip().lower() in label_of(one).lower()]
+    """By its number from 1, its kind, or a part of its label. 4090 is a part, but 5 is not one of avx512."""
+    numbered, word = dict(enumerate(devices, 1)), text.strip().lower()
+    if word.isdecimal() and len(word) < 3:
+        found = [one for number, one in numbered.items() if number == int(word)]
+    elif word in ("cpu", "gpu"):
+        found = [one for one in devices if one.is_cpu == (word == "cpu")]
+    else:
+        found = [one for one in devices if word in label_of(one).lower()]
     if len(found) != 1:
         choices = "".join(f"\n  {number}  {label_of(one)}" for number, one in numbered.items())
         raise GpulaneError(f"--device {text!r} fits {'several devices' if found else 'no device'}; there are:{choices}")

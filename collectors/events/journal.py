@@ -9,8 +9,8 @@ import numpy as np
 from collectors.events.tally import LAUNCH, KernelKey, Tally
 from collectors.kernels.base import Launch
 from collectors.sources.base import Scene
-from trace_store.hardware_events import COUNT, EventKind
-from trace_store.model import Array, Diagnostic
+from trace_store.hardware_events import CALL, CALLS, COUNT, EventKind
+from trace_store.model import Array, Diagnostic, rows
 
 _ENTRIES, _LAUNCHES, _COUNTS = "entries", "launches", "counts"
 _BLOCK_ROWS = 1 << 18
@@ -58,9 +58,9 @@ class Journal:
 
     def counts(self, call_ns: int, kernel: int, number: int, events: list[int], by_core: dict[int, Array]) -> None:
         table = np.empty((len(by_core), len(events)), _timed(COUNT))
-        table["call"], rows = call_ns, table["row"]
-        rows["kernel"], rows["launch"], rows["event"] = kernel, number, events
-        rows["core"], rows["value"] = [[core] for core in by_core], list(by_core.values())
+        table["call"], own = call_ns, table["row"]
+        own["kernel"], own["launch"], own["event"] = kernel, number, events
+        own["core"], own["value"] = [[core] for core in by_core], list(by_core.values())
         self._files[_COUNTS].write(table.tobytes())
 
     def close(self) -> None:
@@ -88,9 +88,7 @@ def save_journal(folder: Path, scene: Scene) -> None:
     def blocks(name: str, dtype: np.dtype[np.void]) -> "map[Array]":
         def read(first: int) -> Array:
             block = np.fromfile(folder / name, timed, min(_BLOCK_ROWS, count - first), offset=first * timed.itemsize)
-            return np.ascontiguousarray(
-                block["row"][(block["call"] >= scene.start_ns) & (block["call"] <= scene.end_ns)]
-            )
+            return block[(block["call"] >= scene.start_ns) & (block["call"] <= scene.end_ns)]
 
         timed = _timed(dtype)
         count = lengths[name] // timed.itemsize
@@ -104,6 +102,8 @@ def save_journal(folder: Path, scene: Scene) -> None:
             tally.kernel(entry.kernel)
         if entry.note:
             scene.writer.diagnose(entry.note)
-    tally.launches = np.concatenate([tally.launches, *blocks(_LAUNCHES, LAUNCH)])
-    tally.parts.append(lambda: blocks(_COUNTS, COUNT))
+    launches = np.concatenate([np.empty(0, _timed(LAUNCH)), *blocks(_LAUNCHES, LAUNCH)])
+    tally.launches = own = np.ascontiguousarray(launches["row"])
+    tally.parts.append(lambda: (np.ascontiguousarray(block["row"]) for block in blocks(_COUNTS, COUNT)))
     tally.attach(scene.writer)
+    scene.writer.attach(CALLS, rows(CALL, call=launches["call"], kernel=own["kernel"], launch=own["launch"]))

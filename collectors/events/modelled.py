@@ -24,13 +24,13 @@ def _kind(
 
 _KINDS = [
     _kind("loads", "Loads from global and constant memory and images, as the source has them"),
-    _kind("stores", "Stores and atomics, likewise"),
-    _kind("load-bytes", "Bytes that those loads ask for", "B"),
-    _kind("store-bytes", "Bytes that those stores write", "B"),
+    _kind("stores", "Stores and atomics to global memory and images, as the source has them"),
+    _kind("load-bytes", "Bytes that the source's loads ask for", "B"),
+    _kind("store-bytes", "Bytes that the source's stores write", "B"),
 ]
 for _level in _LEVELS:
     _KINDS.append(_kind(f"{_level.lower()}-hits", f"Lines found in the model's {_level}", "lines", _level, "hit"))
-    _KINDS.append(_kind(f"{_level.lower()}-misses", "Lines not found there", "lines", _level, "miss"))
+    _KINDS.append(_kind(f"{_level.lower()}-misses", f"Lines not in the model's {_level}", "lines", _level, "miss"))
 EVENTS = {kind.name: kind for kind in _KINDS}
 
 

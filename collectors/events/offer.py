@@ -91,7 +91,7 @@ class Offer:
         if has_some or named:
             return named + whole * is_wide
         own_kind = cpu_events.NAMES if self.device.is_cpu else nvidia_events.NAMES
-        is_foreign = word.lower() in _OWN_NAMES and word.lower() not in own_kind
+        is_foreign = bool(_matches(word, _OWN_NAMES)) and not _matches(word, [*own_kind, *modelled.EVENTS])
         if whole and not is_foreign:
             return [one._replace(names=[word]) for one in whole]
         reason = f"{self.device.name} has no such event" + _hint(word, self.events) * (not is_foreign)

@@ -1,9 +1,10 @@
 """gpulane events"""
 
-import os
+import shlex
+import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,7 +27,7 @@ def events(
     ] = None,
     event: Annotated[
         list[str] | None,
-        Option("--event", "-e", metavar="E", help="A name, a glob, stall or memory. Repeatable. Default: all."),
+        Option("--event", "-e", metavar="E", help="A name, a glob, stall, memory or other. Repeatable. Default: all."),
     ] = None,
     show_list: Annotated[bool, Option("--list", help="Show the events that each device has.")] = False,
     table: Annotated[bool, Option("--table", "-t", help="Write an HTML table beside the trace.")] = False,
@@ -44,7 +45,7 @@ def events(
         bool, Option("--replay", help="Count in replays: of FILE's captured launches, or of one run of APP.")
     ] = False,
     device: Annotated[
-        str | None, Option("--device", metavar="DEVICE", help="Its number in --list, or a part of its name.")
+        str | None, Option("--device", metavar="DEVICE", help="Its number in --list, cpu, gpu, or a part of its name.")
     ] = None,
     stall_threshold: Annotated[
         int | None, Option(min=0, metavar="CYCLES", help="Count only longer stalls, where a counter can.")
@@ -63,6 +64,8 @@ def events(
     command = sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
     files = [Path(word) for word in (words or [])[: len(words or []) - len(command)]]
     named = options.event_names(event or [])
+    if words and not command:
+        _refuse_program(words)
     if len(files) + bool(command) + show_list != 1:
         raise GpulaneError("give one FILE to report, or -- and then the program to count in, or --list")
     if files and not replay:
@@ -75,8 +78,6 @@ def events(
         counting |= {"--filter": filters or rt_kernels_only, "--launches": launches, "--profile": profile}
         if given := next((name for name, value in counting.items() if value), None):
             raise GpulaneError(f"{given} is for counting, which takes -- before the program, or --replay")
-        if not files[0].suffix and os.access(files[0], os.X_OK) and files[0].is_file():
-            raise GpulaneError(f"{files[0]} is a program; to count its events: gpulane events -- {files[0]}")
         data, stem = load(files[0]), files[0].with_name(files[0].stem)
         report_events(data, stem=stem, chosen=named, as_json=as_json, table=table, plots=plots, overwrite=force)
         return
@@ -98,6 +99,7 @@ def events(
     from collectors.launch import find_program, starting_environment
     from collectors.recorder import Request
     from collectors.spool import spool_of
+    from gpulane.event_streams import output_to
     from gpulane.event_sweep import Sweep
     from gpulane.terminal import exit_as
 
@@ -121,6 +123,7 @@ def events(
         ),
         program=lambda: nullcontext((command, environment)),
         output=output,
+        replays=replay,
         earlier=load(output) if add and output.exists() else None,
     )
     installed = devices.installed()
@@ -128,7 +131,7 @@ def events(
         installed = [devices.named(installed, device)]
         chosen.kernels.settings["device"] = devices.label_of(installed[0])
     with ExitStack() as cleanup:
-        cleanup.enter_context(_output_to_errors() if as_json else nullcontext())
+        cleanup.enter_context(output_to(2) if as_json else nullcontext())
         if replay:
             captured_on = _count_in_replays(sweep, files[0] if files else None, cleanup)
             installed = [one for one in installed if one.name in captured_on] or installed
@@ -139,11 +142,24 @@ def events(
         if not sweep.has_counts:
             reasons = dict.fromkeys(f"{note.message} {note.remedy}".strip() for note in sweep.notes)
             raise GpulaneError("\n".join(["nothing was counted.", *reasons]))
-        report_events(load(output), stem=stem, chosen=[], as_json=as_json, table=table, plots=plots, overwrite=force)
+        with redirect_stdout(sys.stderr if command and not as_json else sys.stdout):  # which is the program's
+            data = load(output)
+            report_events(data, stem=stem, chosen=[], as_json=as_json, table=table, plots=plots, overwrite=force)
     except GpulaneError as error:
         say(str(error))
         exit_as(sweep.status or 1)
     exit_as(sweep.status)
+
+
+def _refuse_program(words: list[str]) -> None:
+    """It is told by its first bytes, since a trace may be marked executable too, as on a Windows disk."""
+    path = Path(words[0] if Path(words[0]).exists() else shutil.which(words[0]) or "")
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                if file.read(4).startswith((b"\x7fELF", b"#!")):
+                    hint = f"gpulane events -- {shlex.join(words)}"
+                    raise GpulaneError(f"{words[0]} is a program; to count its events: {hint}")
 
 
 def _checked_output(output: Path | None, command: list[str], add: bool, force: bool) -> Path:
@@ -169,13 +185,12 @@ def _plan(sweep: "Sweep", installed: list["DeviceName"], asks: bool, yes: bool) 
 
     profile = sweep.request.profile
     survey = devices.best_survey(installed, profile.events)
-    reasons = [f"{missing}. {missing.remedy}".strip() for missing in survey.missing]
     if not survey.passes:
-        raise GpulaneError("\n".join(reasons))
+        raise GpulaneError("\n".join(f"{missing}. {missing.remedy}".strip() for missing in survey.missing))
     if profile.events.stall_threshold and not any(kind.threshold for kind in survey.events):
         raise GpulaneError(f"none of these events has a stall threshold on {survey.device.name}")
-    for reason in reasons:
-        say(reason)
+    for missing in survey.missing:
+        say(str(missing))  # the report has the remedy
     sweep.notes += map(left_out, survey.missing)
     first, *later = passes = survey.passes
     others = "; --device chooses another" * (len(installed) > 1)
@@ -222,14 +237,3 @@ def _count_in_replays(sweep: "Sweep", capture: Path | None, cleanup: ExitStack) 
     sweep.program = playing
     with Play(capture, wishes) as play:
         return {launch.device for launch in play.chosen.values()}
-
-
-@contextmanager
-def _output_to_errors() -> Iterator[None]:
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        os.dup2(kept, 1)
-        os.close(kept)

@@ -3,6 +3,7 @@
  *   busy                           start a thread that never rests
  *   timed                          start adding up the CPU time of all other threads, which is printed at the end
  *   pause                          say so, and wait for a signal
+ *   say:TEXT                       print it
  *   exit:STATUS */
 #include "../capture/programs/common.h"
 #include <time.h>
@@ -38,7 +39,9 @@ int main(int count, char **words) {
         int value = 1 << 16;
         char name[5];
         if (sscanf(*word, "exit:%d", &value) == 1) return value;
-        if (sscanf(*word, "%4[a-z]:%zu:%d", name, &size, &value) > 1) {
+        if (!strncmp(*word, "say:", 4)) {
+            puts(*word + 4);
+        } else if (sscanf(*word, "%4[a-z]:%zu:%d", name, &size, &value) > 1) {
             cl_kernel kernel = clCreateKernel(own, name, NULL);
             CHECK(clSetKernelArg(kernel, 0, sizeof data, &data));
             CHECK(clSetKernelArg(kernel, 1, sizeof value, &value));

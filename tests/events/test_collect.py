@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import signal
 import subprocess
 
@@ -12,6 +13,8 @@ import gpulane
 from tests import opencl
 from tests.events.counting import launcher  # noqa: F401
 from tests.support import GPULANE, run_gpulane
+from trace_store.data import TraceData
+from trace_store.hardware_events import CALL, CALLS
 
 TWO_PASSES = ("--event", "task-time", "--event", "modelled-loads")
 
@@ -50,7 +53,7 @@ def test_task_time_adds_up_to_the_workers_time(beside):
     done = events("-e", "task-time", "-o", "t.gpulane", "--", "app", *work)
     assert totals()["spin", "task-time"][1:].sum() == pytest.approx(int(done.stdout.split()[0]), rel=0.05)
     assert set(gpulane.open("t.gpulane").events().core) <= os.sched_getaffinity(0)
-    assert ("program's own" in done.stdout) == bool(beside)
+    assert ("program's own" in done.stderr) == bool(beside)
 
 
 def test_a_sweep_counts_everything_and_says_what_the_machine_lacks(tmp_path):
@@ -81,13 +84,15 @@ def test_the_list_has_groups_and_descriptions():
 
 
 def test_with_no_terminal_the_program_runs_once(tmp_path):
-    done = events(*TWO_PASSES, "-o", "t.gpulane", *changing("copy:64", "copy:64"))
+    done = events(*TWO_PASSES, "-e", "modelled-stores", "-o", "t.gpulane", *changing("copy:64", "copy:64"))
     assert runs(tmp_path) == 1
     assert "Give --yes to run the program 2 times" in done.stderr
-    assert "not counted: modelled-loads" in done.stdout
+    assert "not counted: modelled-loads" in done.stderr
     done = events("--add", "-e", "modelled-loads", "-o", "t.gpulane", "--", "app", "copy:64")
     assert set(totals().index) == {("copy", "task-time", 1), ("copy", "modelled-loads", 1)}
-    assert "not counted" not in done.stdout
+    assert "not counted: modelled-stores." in done.stderr
+    data = TraceData.open(tmp_path / "t.gpulane")
+    assert data.attached(CALLS, CALL).tolist() == [(data.call[0], 0, 1)]
 
 
 @pytest.mark.parametrize(("answer", "expected"), [(b"y\n", 2), (b"\n", 0)])
@@ -105,13 +110,14 @@ def test_a_terminal_is_asked_first(tmp_path, answer, expected):
     assert (runs(tmp_path), process.returncode) == (expected, 0 if expected else 1)
 
 
-def test_passes_that_launch_differently_are_matched_and_said_to(tmp_path):
-    program = changing("copy:64 copy:128 spin:64:1", "copy:256 copy:64 copy:128 spin:64:2")
+def test_passes_that_differ_are_matched_and_only_the_first_ones_output_is_passed_on(tmp_path):
+    program = changing("copy:64 copy:128 spin:64:1 say:first", "copy:256 copy:64 copy:128 spin:64:2 say:later")
     done = events(*TWO_PASSES, "--yes", "-o", "t.gpulane", *program)
+    assert done.stdout == "first\n"
     assert totals()["copy", "modelled-loads"].to_dict() == {1: 64, 2: 128, 3: 256}
     assert list(totals()["copy", "task-time"].index) == [1, 2]
-    assert "launched differently in pass 2: copy was launched 3 times, and 2 times before" in done.stdout
-    assert "spin had other scalar arguments" in done.stdout
+    assert "launched differently in pass 2: copy was launched 3 times, and 2 times before" in done.stderr
+    assert "spin had other scalar arguments" in done.stderr
 
 
 def test_every_pass_reads_the_same_file(tmp_path):
@@ -121,20 +127,25 @@ def test_every_pass_reads_the_same_file(tmp_path):
     assert totals()["copy", "modelled-loads", 1] == 192
 
 
+def test_a_pass_that_finds_the_pipe_empty_is_explained():
+    done = events(*TWO_PASSES, "-y", "--", "xargs", "app", stdin=None, input="copy:64")
+    assert "copy was not launched. Standard input is a pipe" in done.stderr
+    assert "not counted: modelled-loads" in done.stderr
+    assert "No kernel was launched" not in done.stderr
+
+
 def test_a_failing_pass_is_the_last_and_keeps_its_counts(tmp_path):
     done = events(*TWO_PASSES, "--yes", "-o", "t.gpulane", *changing("copy:64 exit:3", ""), status=3)
     assert runs(tmp_path) == 1
     assert totals()["copy", "task-time", 1] > 0
-    assert "ended with status 3, so these were not counted: modelled-loads" in done.stdout
+    assert "ended with status 3, so these were not counted: modelled-loads" in done.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_sweep_keeps_what_was_counted(number):
     command = [GPULANE, "events", *TWO_PASSES, "-y", "-o", "t.gpulane", *changing("copy:64", "copy:64 pause")]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as process:
-        assert process.stdout.readline() == b"paused\n"
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as process:
+        assert b"paused\n" in process.stdout
         os.killpg(process.pid, number)
         process.communicate()
     assert process.returncode == -number
@@ -153,14 +164,16 @@ def test_counts_are_added_and_earlier_ones_stay(tmp_path):
     assert (tmp_path / "t.gpulane").read_bytes() == saved
     events("--add", "-e", "minor-faults", "--launches", "2", "-o", "t.gpulane", *program)
     done = events("--add", "-e", "task-time", "-o", "t.gpulane", *program)
-    assert "added as further ones" in done.stdout
+    assert "added as further ones" in done.stderr
     assert totals()[earlier.index].tolist() == earlier.tolist()
     assert set(totals()["copy"].index) == {("minor-faults", 2), *(("task-time", number) for number in (1, 2, 3, 4))}
     assert len(gpulane.open("t.gpulane").commands()) == 3
 
 
 def test_replays_stand_in_for_reruns(tmp_path):
-    events("--replay", *TWO_PASSES, "-o", "t.gpulane", *changing("copy:64 copy:128", ""))
+    done = events("--replay", *TWO_PASSES, "-o", "t.gpulane", *changing("copy:64 copy:128 say:data", ""))
+    assert done.stdout == "data\n"
+    assert "buffer contents" not in done.stderr
     assert runs(tmp_path) == 1
     assert totals()["copy", "modelled-loads"].tolist() == [64, 128]
     assert len(totals()["copy", "task-time"]) == 2
@@ -184,6 +197,7 @@ def test_a_capture_is_replayed():
     )
     done = events("--replay", "c.gpulane", "--launches", "2", "-e", "modelled-loads", "-o", "t.gpulane")
     assert "captures that you trust" in done.stderr
+    assert "modelled-loads" in done.stdout
     assert totals().tolist() == [128]
 
 
@@ -202,11 +216,17 @@ def test_a_filter_that_takes_nothing_ends_the_sweep(tmp_path):
     assert "No kernel matches I:name:nothing" in done.stderr
 
 
+@pytest.mark.parametrize("words", [["./run.sh"], ["sh", "my file"]])
+def test_a_program_without_the_dashes_gets_a_command_that_works(tmp_path, words):
+    (tmp_path / "run.sh").write_text("#!/bin/sh\n")
+    assert events(*words, status=1).stderr.endswith(f"gpulane events -- {shlex.join(words)}\n")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["-e", "task-tme"], "there is no event 'task-tme' (did you mean task-time?)"),
-        (["-e", "dram-read"], "dram-read cannot be counted"),
+        (["-e", "dram-*"], "has no such event"),
         (["-e", "task-time", "--stall-threshold", "10"], "none of these events has a stall threshold here"),
         (["--device", "7"], "fits no device; there are:\n  1  "),
         (["--add"], "--add needs -o"),

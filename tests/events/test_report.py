@@ -2,6 +2,7 @@ import json
 import math
 import random
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from tests.support import run_gpulane
 from trace_store.analysis import events as analysis
 from trace_store.errors import GpulaneError
 from trace_store.hardware_events import ALL_CORES, EventKind
+from trace_store.merging import Part, merge
 
 MARKUP = '<script>document.title="run"</script><img src=x> $\\nosuch{$ ../&amp;'
 KINDS = [
@@ -86,6 +88,16 @@ def test_some_of_a_caches_events_give_no_hit_rate(tmp_path, report):
     half = launch("k", 2, 26, 27, {0: (90, 5)})
     assert rates(half) == []
     assert rates(half, launch("k", 2, 28, 29, {0: (3, 2)})) == [("L1P hit rate", 90)]
+
+
+def test_merged_parts_keep_their_hit_rates_where_one_was_scaled(data, report, tmp_path):
+    scaled = [*KINDS[:4], msgspec.structs.replace(KINDS[4], basis="scaled")]
+    other = write_counts(tmp_path / "b.gpulane", ["blur"], scaled, [(0, 1, 3, 0, 10), (0, 1, 4, 0, 5)])
+    merge([Part("a", data), Part("b", other)], tmp_path / "m.gpulane")
+    kernels = json.loads(report(merged := load(tmp_path / "m.gpulane"), as_json=True))["kernels"]
+    rates = [(kernel["name"], rate["total"], rate["basis"]) for kernel in kernels for rate in kernel["hit_rates"]]
+    assert rates == [("blur (a)", 75, "sampled"), ("blur (b)", 50, "scaled")]
+    assert "clock" not in report(merged)
 
 
 @pytest.mark.parametrize("seed", range(5))

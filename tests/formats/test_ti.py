@@ -52,7 +52,7 @@ def test_appended_runs_number_their_launches_alike(imported, vary):
         ("add", 1, "AET_EVT_STALL_L1D_WRITE_BUFFER_FULL", 0, 700),
     ]
     assert event_tables.events(data).threshold.iloc[-1] == 50
-    assert "failed on a core 1 times" in messages(data)
+    assert "missing rather than 0: 1" in messages(data)
 
 
 def test_every_event_has_tis_name_for_its_number(samples, imported):
@@ -105,6 +105,11 @@ def test_damage_is_refused_by_line(imported, old, new, complaint):
         imported(RUNS.replace(old, new))
 
 
+def test_damage_in_the_only_record_is_refused_by_line(imported):
+    with pytest.raises(GpulaneError, match="line 7 should be a number"):
+        imported(launch("add", 1, 1, -1, {0: (0, "12x")}))
+
+
 def message(microseconds, core, text, kernel=None, group=0):
     ids = "" if kernel is None else f", Kernel id {kernel}, Work Group id {group}"
     return f"01:02:03.{microseconds:06} 00:00:00.000001 {core}, {text}{ids}\n"
@@ -146,7 +151,7 @@ def test_dsptop_log(imported, vary):
     assert data.details[data.detail[tables.slices(data).index[2]]] == {"kernel id": 7, "work-group": 1}
     assert list(tables.markers(data).name) == ["Kernel complete"]
     assert tables.counters(data)[["name", "value"]].values.tolist() == [["External Data used", 25]]
-    assert "1 work-groups lack" in messages(data) and "stops short" not in messages(data)
+    assert "so are markers: 1" in messages(data) and "stops short" not in messages(data)
 
 
 @pytest.mark.parametrize("kept", [1, 12, 36, 50, 70])

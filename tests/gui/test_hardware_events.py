@@ -4,9 +4,11 @@ from PySide6.QtCore import QPoint
 from PySide6.QtWidgets import QApplication
 
 from analyzer_gui.state.view import Event
-from tests.events.reporting import launch
+from tests.events.reporting import launch, write_counts
 from tests.gui.driver import MARKUP, cells
-from trace_store.hardware_events import COUNT, Catalogue, EventKind, attach_events
+from trace_store.data import TraceData
+from trace_store.hardware_events import ALL_CORES, CALL, CALLS, COUNT, Catalogue, EventKind, attach_events
+from trace_store.merging import Part, merge
 from trace_store.model import COMMAND, Category, Track, rows
 from trace_store.writer import TraceWriter
 
@@ -89,6 +91,49 @@ def test_it_follows_the_selected_kernel_and_launch(counted):
     pane.launch.stepUp()
     counted.document.select(Event("slice", 2))
     assert (pane.kernel.currentText(), pane.launch.text()) == ("blur", "Launch 2")
+
+
+def opened(start, path, totals):
+    ui = start(path)
+    ui.window.focus_pane("Hardware Events")
+    shows(ui, "total", totals)
+    return ui, ui.window.hardware_events
+
+
+def write_blurs(path, kernels, launches):
+    """Commands that are all named blur. `launches` has the kernel and number of each, and each counts 1."""
+    with TraceWriter(path.parent) as writer:
+        queue = writer.track(Track(name="Queue", kind="queue", role="queue"))
+        at, (kernel, number) = np.arange(len(launches)) * 1000, np.transpose(launches)
+        times = dict.fromkeys(("call", "queued", "submit", "start"), at) | {"end": at + 900}
+        writer.add(rows(COMMAND, track=queue, name=writer.name("blur", Category.KERNEL), call_track=-1, **times))
+        counts = rows(COUNT, kernel=kernel, launch=number, event=0, core=0, value=1)
+        attach_events(writer, Catalogue(kernels=kernels, events=KINDS[:1]), [counts])
+        writer.attach(CALLS, rows(CALL, call=at, kernel=kernel, launch=number))
+        writer.save(path)
+    return TraceData.open(path)
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_it_tells_kernels_of_one_name_apart(start, tmp_path, is_merged):
+    if is_merged:
+        part = write_blurs(tmp_path / "part.gpulane", ["blur"], [(0, 1), (0, 2)])
+        merge([Part("a", part), Part("b", part)], tmp_path / "t.gpulane")
+    else:
+        write_blurs(tmp_path / "t.gpulane", ["blur", "blur #2"], [(0, 1), (1, 1), (0, 2), (1, 2)])
+    ui, pane = opened(start, tmp_path / "t.gpulane", ["2"])
+    pane.launch.stepUp()
+    ui.document.select(Event("slice", 3))
+    assert (pane.kernel.currentText(), pane.launch.text()) == ("blur (b)" if is_merged else "blur #2", "Launch 2")
+
+
+def test_the_chart_of_cores_starts_on_an_event_that_has_them(start, tmp_path):
+    counts = [(0, 1, 2, ALL_CORES, 7), (0, 1, 4, 0, 10), (0, 1, 4, 1, 20)]
+    write_counts(tmp_path / "t.gpulane", ["blur"], KINDS, counts)
+    ui, pane = opened(start, tmp_path / "t.gpulane", ["7", "30 ns"])
+    chart(ui, "Cores", [10, 20])
+    pane.table.choose(0)
+    ui.qtbot.waitUntil(lambda: pane.chart_title.text().startswith("Not counted by core"))
 
 
 def test_it_says_why_it_is_empty(ui):

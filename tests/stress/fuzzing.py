@@ -13,6 +13,7 @@ import sys
 import traceback
 import warnings
 import zipfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,7 @@ import numpy as np
 
 import gpulane
 from collectors.loading import load
+from gpulane.event_report import report_events
 from gpulane.report import print_summary
 from gpulane.trace import Trace
 from trace_store import formats
@@ -96,12 +98,19 @@ def use_trace(path):
     formats.export(data, path.with_suffix(".json"), overwrite=True)
 
 
+def use_events(path):
+    use_trace(path)
+    for as_json in (False, True):
+        with redirect_stdout(io.StringIO()):
+            report_events(load(path), stem=path, chosen=[], as_json=as_json, table=False, plots=False, overwrite=False)
+
+
 def use_filter(path):
     KernelFilter([path.read_bytes().decode(errors="surrogateescape")]).takes(Identity(name="k"))
 
 
 KINDS = {"plain": (plain, use_trace), "repacked": (repacked, use_trace), "spool": (spool, use_trace)}
-KINDS["filter"] = (plain, use_filter)
+KINDS |= {"events": (plain, use_events), "filter": (plain, use_filter)}
 
 
 def main(kind, seed, folder, first, stop):

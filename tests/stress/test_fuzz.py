@@ -11,6 +11,7 @@ import pytest
 
 from tests import opencl
 from tests.compare.runs import write_run
+from tests.formats.test_ti import LOG, RUNS
 from tests.support import run_gpulane
 from trace_store.data import TraceData
 from trace_store.formats import export
@@ -27,6 +28,8 @@ def seeds(tmp_path_factory, programs, pocl):
     keep = f"{programs}/scenarios out-of-order; sleep 0.3; cp -r {folder}/kept.part {folder}/spool"
     opencl.record(folder / "kept", "sh", "-c", keep, env=pocl)
     shutil.copy(FIXTURES / "ftrace_two_rings.txt", folder / "ftrace")
+    (folder / "aetdata").write_text(RUNS)
+    (folder / "dsptop").write_text(LOG)
     (folder / "filter").write_text("I:name:blur,X:simd:16,I:hash:0x1f2e,I:type:CS,X:subname:7")
     return folder
 
@@ -39,6 +42,8 @@ def seeds(tmp_path_factory, programs, pocl):
         ("spool", "spool", 60),
         ("plain", "own.json", 40),
         ("plain", "ftrace", 60),
+        ("events", "aetdata", 60),
+        ("plain", "dsptop", 40),
         ("filter", "filter", 500),
     ],
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ BASES = {
 _HOW_TO_COUNT = "To count stalls and memory events for each kernel, run: gpulane events -o FILE -- APP"
 _SCALED_UNITS = ("%", "ns", "B", "bytes")
 MOST_CORE = 1 << 16
+_MOST_VARIANTS = 64
 _BLOCK_ROWS = 1 << 17  # small enough to stay in cache, and to let other threads run between blocks
 
 
@@ -103,6 +104,10 @@ class Line(NamedTuple):
     launches: int  # in which it was counted
     failed: int  # counts that are missing from the total
     note: str = ""  # what keeps the total from being an exact count over every launch
+
+    @property
+    def has_cores(self) -> bool:
+        return not np.isnan(self.by_core).all()
 
     def core_range(self) -> tuple[float, float]:
         return float(np.fmin.reduce(self.by_core)), float(np.fmax.reduce(self.by_core))
@@ -291,15 +296,18 @@ def _shares(kinds: list[EventKind], means: Array) -> dict[int, float]:
 
 
 def _hit_rates(kinds: list[EventKind]) -> Iterator[Measure]:
-    caches = defaultdict(list)
+    """A merged trace has an event twice if one part scaled it. A kernel has one of the two, so each gives a rate."""
+    caches: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for event, kind in enumerate(kinds):
         if kind.cache and kind.outcome:
-            caches[kind.cache, kind.source].append(event)
-    for (cache, source), events in caches.items():
-        if len({kinds[event].outcome for event in events}) > 1:
+            caches[kind.cache, kind.source][kind.name].append(event)
+    for (cache, source), namesakes in caches.items():
+        for events in islice(product(*namesakes.values()), _MOST_VARIANTS):
+            if len({kinds[event].outcome for event in events}) < 2:
+                continue
             basis = max((kinds[event].basis for event in events), key=["measured", *BASES].index)
-            description = f"Derived: the share of {cache} accesses that hit"
+            description = f"Derived: the share of {cache.replace('Modelled', 'modelled')} accesses that hit"
             kind = EventKind(
                 name=f"{cache} hit rate", group="memory", description=description, unit="%", source=source, basis=basis
             )
-            yield Measure(kind, events, [kinds[event].outcome for event in events])
+            yield Measure(kind, list(events), [kinds[event].outcome for event in events])

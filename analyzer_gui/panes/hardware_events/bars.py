@@ -36,6 +36,8 @@ def charts_for(counts: EventCounts, breakdown: Breakdown) -> list[Across]:
 def bars_of(across: Across, counts: EventCounts, kernel: int, breakdown: Breakdown, line: Line) -> Bars:
     measure = line.measure
     title = measure.title + f" ({measure.kind.basis})" * (measure.kind.basis != "measured")
+    if across == "Cores" and not line.has_cores:
+        return Bars(f"Not counted by core: {title}", np.empty(0), [], [], str, True)
     if across == "Cores":
         return Bars(title, line.by_core, [*map(str, breakdown.cores)], breakdown.cores, measure.format, False)
     if across == "Launches":

@@ -27,6 +27,7 @@ from trace_store.analysis.events import (
     format_share,
     why_no_events,
 )
+from trace_store.analysis.launch_lookup import launch_of
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.hardware_events import has_events
@@ -105,7 +106,7 @@ class HardwareEventsPane(Pane):
         if self._followed != (row := document.view.selected_slice):
             self._followed = row
             if row is not None and document.data.category(row) == Category.KERNEL:
-                self._turn_to(document.data, row)
+                self._turn_to(launch_of(document.data, counts.catalogue.kernels, row))
         kernel, launch = self.kernel.currentData(), self.launch.value()
         if not (found := self._ask(self._summing, (kernel, launch), partial(_sum, counts, kernel, launch))):
             self.rows.explain(_WAITING)
@@ -151,19 +152,21 @@ class HardwareEventsPane(Pane):
                     self.kernel.addItem(self.counts.catalogue.kernels[kernel], kernel)
         return self.counts
 
-    def _turn_to(self, data: TraceData, row: int) -> None:
-        """To the slice's kernel and, unless the sum is showing, its launch."""
-        if (place := self.kernel.findText(data.names[data.name[row]])) < 0:
+    def _turn_to(self, found: tuple[int, int] | None) -> None:
+        """To the kernel and, unless the sum is showing, its launch."""
+        if not found or (place := self.kernel.findData(found[0])) < 0:
             return
         with QSignalBlocker(self.kernel), QSignalBlocker(self.launch):
             self.kernel.setCurrentIndex(place)
-            if self.launch.value() and row < data.command_count:
-                queued = data.queued[data.name[: data.command_count] == data.name[row]]
-                self.launch.setMaximum(len(queued))
-                self.launch.setValue(int((queued < data.queued[row]).sum()) + 1)
+            if self.launch.value() and (launch := found[1]):
+                self.launch.setMaximum(launch)
+                self.launch.setValue(launch)
 
     def _chosen_place(self, breakdown: Breakdown) -> int:
-        return next((place for place, line in enumerate(breakdown.lines) if line.measure is self._measure), 0)
+        """Until the user chooses, the first line that every chart can show."""
+        lines = list(enumerate(breakdown.lines))
+        first = next((place for place, line in lines if line.has_cores), 0)
+        return next((place for place, line in lines if line.measure is self._measure), first)
 
     def _choose_line(self, place: int) -> None:
         if self.breakdown and self.breakdown.lines[place].measure is not self._measure:

@@ -24,11 +24,11 @@ MOST_CORES, MOST_EVENTS = 64, 1024
 _END_CORE, _END_KERNEL = "~~~~End Core", "---End Kernel"
 _MEMORY_TYPE, _RECORD_LINES, _BLOCK_VALUES = 2, 7, 5 << 16
 
-_FAILED = Flaw("aet-failed", "Counting failed on a core {:,} times; those counts are missing, not 0")
-_NO_CORES = Flaw("aet-no-cores", "{:,} launches have no core's record, and were skipped")
+_FAILED = Flaw("aet-failed", "Records of a core on which counting failed, whose counts are missing rather than 0: {:,}")
+_NO_CORES = Flaw("aet-no-cores", "Skipped launches that have no core's record: {:,}")
 _OVERTAKEN = Flaw(
     "aet-overtaken",
-    "{:,} launches ended after a core had reported twice. Each core's records went to the launches in order, "
+    "Launches that ended after a core had reported twice: {:,}. Each core's records went to the launches in order, "
     "which is wrong if kernels ran out of order, or if a run was killed and then repeated",
 )
 
@@ -56,7 +56,7 @@ class _Event(NamedTuple):
 
 
 def recognises(head: bytes) -> bool:
-    return bool(re.search(rb"\d\s*[\r\n][ \t]*%s" % _END_CORE.encode(), head))
+    return bool(re.search(rb"[\r\n][ \t]*%s" % _END_CORE.encode(), head))
 
 
 def read(source: Source, writer: TraceWriter) -> None:

@@ -29,10 +29,10 @@ _READING = (
 _WORK = {"NDR": "work-group", "IOT": "in-order task", "OOT": "out-of-order task"}
 _BLOCK_VALUES = 6 << 16
 
-_OTHER = Flaw("dsptop-other", "{:,} lines that are not OpenCL, memory or temperature messages were skipped", "info")
+_OTHER = Flaw("dsptop-other", "Skipped lines that are not OpenCL, memory or temperature messages: {:,}", "info")
 _UNPAIRED = Flaw(
     "dsptop-unpaired",
-    "{:,} work-groups lack their start or their end, as when dsptop's buffer wraps; what is known of each is a marker",
+    "Work-groups that lack their start or their end, as when dsptop's buffer wraps, and so are markers: {:,}",
 )
 
 

@@ -125,7 +125,8 @@ class TraceData:
     def release_pages(self) -> None:
         """Long scans call this as they go, so that mapped pages do not pile up in the resident set."""
         self._columns.release_pages()
-        self._overviews.release_pages()
+        if self._overviews is not self._columns:
+            self._overviews.release_pages()
 
     def duration(self, rows: Any) -> Any:
         """`rows` is a row, an array of rows or a slice, here and in `end` and `track_of`."""

@@ -20,7 +20,7 @@ class _Pack(NamedTuple):
     """Rows in the file, without the 32-bit words that are the same in all of them. That is most words."""
 
     offset: int
-    first_row: Array
+    first_row: np.void
     varying: Ints
 
 
@@ -30,7 +30,7 @@ class Spill:
     def __init__(self, folder: Path, dtype: np.dtype[Any], longest_first: bool = False) -> None:
         self.dtype = dtype
         self._words = np.dtype((np.uint32, (dtype.itemsize // 4,)))
-        assert self._words.itemsize == dtype.itemsize
+        self._opaque = np.dtype((np.void, self._words.itemsize))  # numpy copies these quickest
         self._longest_first = longest_first
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._packs: list[_Pack] = []
@@ -88,7 +88,7 @@ class Spill:
             self._runs[track].extend((start, len(self._packs), first, stop - first))
         words = np.frombuffer(table, self._words)
         varying = _varying_columns(words)
-        self._packs.append(_Pack(self._file.tell(), words[0].copy(), varying))
+        self._packs.append(_Pack(self._file.tell(), table[:1].view(self._opaque).copy()[0], varying))
         packed = np.empty((len(words), len(varying)), np.uint32)
         for place, column in enumerate(varying):
             packed[:, place] = words[:, column]
@@ -98,15 +98,15 @@ class Spill:
 
     def _read(self, held: Array, runs: list[tuple[int, int, int, int]], rows: int) -> Array:
         """The rows of those runs, after the held ones."""
-        words, row = np.empty(len(held) + rows, self._words), len(held)
-        words[:row] = np.frombuffer(held, self._words)
+        table, row = np.empty(len(held) + rows, self._opaque), len(held)
+        table[:row], words = held.view(self._opaque), np.frombuffer(table, self._words)
         for _, number, first, length in runs:
             offset, first_row, varying = self._packs[number]
             data = os.pread(self._file.fileno(), 4 * len(varying) * length, offset + 4 * len(varying) * first)
-            words[row : row + length] = first_row
+            table[row : row + length] = first_row
             words[row : row + length, varying] = np.frombuffer(data, np.uint32).reshape(length, len(varying))
             row += length
-        return np.frombuffer(words, self.dtype)
+        return table.view(self.dtype)
 
     def _sorted(self, table: Array) -> Array:
         start = table["start"]

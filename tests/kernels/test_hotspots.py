@@ -71,6 +71,7 @@ def test_generic_pointers_count_where_they_point():
 
 
 @pytest.mark.parametrize("barrier", ["", "barrier(CLK_LOCAL_MEM_FENCE);"])
+@pytest.mark.skipif(DRIVER != "pocl", reason="other compilers run all 2**32 turns")
 def test_counts_pass_32_bits_in_one_work_item_and_in_their_sum(barrier):
     source = f"""kernel void k(global ulong *n) {{ ulong sum = 0, end = n[get_global_id(0)];
         for (ulong i = 0; i < end; i++)
@@ -101,6 +102,23 @@ def test_the_costly_line_ranks_first_and_only_the_uneven_branch_diverges():
         7: 25,
     }
     assert {measure.key: measure.basis for measure in report.measures}["divergent"] == "modelled"
+
+
+def test_a_loop_diverges_where_some_work_items_leave_it_before_others():
+    source = """kernel void k(global int *a) { int i = get_global_id(0), x = 0;
+        for (int n = 0; n < i % 4; n++) x++;
+        for (int n = 0; n < 3; n++)
+            for (int m = 0; m < 9; m++)
+                if (m == (n ? 3 + i % 2 : 99))
+                    break;
+        for (int n = 0; n < 9; n++)
+            if (n == i % 4)
+                break;
+        for (int n = 0; n < get_group_id(0); n++) x /= 3;
+        a[i] = x; }"""
+    report = same_as_plain(source, "k", (64,), (16,), np.ones(64, "i4"), simd=16).report
+    assert values_by_line(report, "divergent").items() >= {2: 100, 3: 0, 4: 0, 7: 0, 8: 100, 10: 0}.items()
+    assert "integer divide" not in report.operations  # by a constant
 
 
 def test_contraction_and_rounding_are_unchanged():

@@ -147,3 +147,59 @@ def test_writes_to_images():
     report = run_tool(Races, source, "halve", (8, 3), (4, 1), Image(np.zeros((2, 4, 4), np.float32))).report
     assert faults_of(report) == {("race", 2, 2), ("out-of-bounds", 1, 2)}
     assert ", 2) of image out, which has 4 × 2 texels" in report.faults[0].message
+
+
+def test_pointers_are_followed_so_that_an_overrun_into_a_neighbour_is_found():
+    """Each pointer is moved right into `other`, wherever that lies."""
+    source = """int one(__global int *p, long at) { return p[at]; }
+    int either(__global const int p[], long at) { return p[at]; }
+    __global int *row(__global int *p, long at) { return p + at; }
+    int own(int *p, int at) { return p[at]; }
+    __kernel void k(__global int *a, __global int *b, __global int *other, int bug) {
+        long far = bug * (other - a); int sum = one(a + 1, far) + either(a, far) + either(b, 0);
+        __global int *moved = 0, *chosen = sum ? &a[1] : a;
+        moved = (__global int *)((__global char *)a + 4);
+        sum += moved++[far];
+        sum += chosen[far];
+        sum += *row(a, far);
+        int near[2] = {1, 2}, next[sizeof(near) / 4] = {3, 4}, early = own(near, 1 + bug) + next[bug];
+        switch (early) { int skipped[2]; default: skipped[bug] = early; }
+        a = a + far;
+        b[1] = sum + *a;
+    }"""
+    arguments = source, "k", (1,), None, *[np.ones(4, np.int32)] * 3
+    assert not run_tool(Races, *arguments, np.int32(0)).report.faults
+    report = run_tool(Races, *arguments, np.int32(1)).report
+    assert {fault.places[0].line for fault in report.faults} == {1, 2, 4, 9, 10, 11, 15}
+
+
+def test_pointers_kept_in_memory_are_not_taken_for_what_holds_them():
+    source = """typedef struct { int x, y; } point;
+    typedef struct { __global int *p; __global point *at; } view;
+    __kernel void k(__global int *a, __global int *b, __global point *c) {
+        __global int *rows[2] = {a, b}, **first = rows, *changed = a, **where = &changed;
+        __global point *points[1] = {c + get_global_id(0)};
+        view own = {a, points[0]}, *seen = &own;
+        *where = b;
+        points[0]->x = vload2(0, rows[1]).y + changed[0];
+        seen->at->y++;
+        atomic_inc(own.p), atomic_inc(seen->p), atomic_inc(*first), atomic_inc(rows[0]);
+    }"""
+    outputs, report = run_tool(Races, source, "k", (8,), None, *[np.ones(16, np.int32)] * 3)
+    assert (outputs[0][0], outputs[2].tolist()) == (33, [2] * 16)
+    assert not report.faults and report.totals["count"] == 8 * 9
+
+
+def test_generic_pointers_raise_no_alarm_where_the_driver_cannot_tell_their_space():
+    source = """int get(int *p, int i) { return p[i]; }
+    kernel void k(global int *a) { int *rows[2] = {a, a + 1}, *row = rows[a[0]], own[2] = {1, 2};
+        *row = get(a, 3) + get(own, 1); }"""
+    ran = run_tool(Races, source, "k", (1,), None, np.ones(4, "i4"), options="-cl-std=CL2.0", driver="intel")
+    assert ran.outputs[0][1] == 3 and not ran.report.faults
+
+
+def test_a_member_lies_behind_an_array_as_long_as_a_limit():
+    source = """typedef struct { uchar bins[UCHAR_MAX - CHAR_MIN + 1]; int total; } tally;
+    kernel void k(global tally *t) { t->total = 7; }"""
+    outputs, report = run_tool(Races, source, "k", (1,), None, np.zeros(97, "i4"))
+    assert outputs[0][96] == 7 and not report.faults

@@ -61,7 +61,8 @@ def test_chosen_lines_and_totals_are_summed_in_the_report(tmp_path):
     void gpulane_entry(gpulane_context *c) {\r
         gpulane_add64(gpulane_buffer(c, wide), 0x80000000UL * gpulane_length(c, places) + 0x7fffffff);\r
     }"""
-    report = shift(tmp_path, text, launches=2, settings={"lines": "3-4"})
+    report = shift(tmp_path, text, launches=2, settings={"lines": "3-4,6,no.h:9"})
+    assert report.notes[-1].endswith("starts no statement: 6, no.h:9.")
     assert values_by_line(report, "visits") == {3: 128, 4: 64}
     assert report.totals == {"wide": 128 * (4 * 0x80000000 + 0x7FFFFFFF)}
 
@@ -93,7 +94,10 @@ def test_lengths_may_use_macros_and_comments_hide_declarations():
         ("GPULANE_BUFFER(int, a)", "takes a type, a name"),
         ("GPULANE_BUFFER(int, a, sizeof(int))", "cannot work out the length of a"),
         ("GPULANE_BUFFER(int, a, 1)\nGPULANE_BUFFER(int, a, 2)", "mine.cl:2: there is a buffer named a already"),
-        ("void gpulane_acess(gpulane_context *c) {}", "defines no hook; there are: gpulane_entry"),
+        ("void gpulane_acess(gpulane_context *c) {}", "mine.cl:1: gpulane_acess is not a hook, and nothing calls it"),
+        ("// void gpulane_entry(gpulane_context *c) {}", "defines no hook; there are: gpulane_entry"),
+        ("\nvoid gpulane_block(gpulane_context *c) {}", r":2: gpulane_block must be `void .*\*c, uint block\)`"),
+        ("int gpulane_exit(gpulane_context *c) {}", "gpulane_exit must be `void "),
         ("void gpulane_line(gpulane_context *c, uint line) {}", "--set lines="),
         (None, "cannot read .*mine.cl: No such file"),
     ],

@@ -9,7 +9,7 @@ import gpulane
 from collectors.kernels.base import CannotInspect
 from collectors.kernels.tools.workgroup_rows import fitted
 from collectors.kernels.tools.workgroups import WorkGroups
-from tests.kernels.support import run_tool
+from tests.kernels.support import DRIVER, run_tool
 from tests.opencl import drivers
 from tests.support import run_gpulane
 
@@ -71,6 +71,7 @@ def test_time_alone_is_a_fault_only_launch_after_launch(slow_groups, faults):
 
     report = spin(-1, Staged, launches=4).report
     assert [fault.message[:17] for fault in report.faults] == ["Work-group (7, 0)"] * faults
+    assert any("share a processor" in note for note in report.notes) == (DRIVER != "nvidia")  # all start at once
     assert any("preempted" in note for note in report.notes) == (not faults)
 
 

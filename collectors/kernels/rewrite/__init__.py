@@ -31,7 +31,8 @@ The device's own compiler builds the routine. It may start with either or both o
   just after entry, and then each __local, __constant or private array or __local variable after its declaration.
 - GPULANE_BLOCKS, _PROBES, _LINES, _SITES, _BARRIERS and _OBJECTS are the lengths of the tables, which may be 0.
   GPULANE_SITE_OBJECTS, _OBJECT_SPACES and _BLOCK_ENTRIES (its function's first block) list a value and a comma for each
-  row. Blocks are numbered in the order of the source, with a `for`'s step after its body.
+  row. So does GPULANE_SITE_REACHES, with bit `object % 31` for each of Site.objects. Blocks are numbered in the order
+  of the source, with a `for`'s step after its body.
 - Hooks get literal numbers, so with GPULANE_INLINE before them, arrays in the state can stay in registers.
   `gpulane_local_id()`, `gpulane_local_size()` and `gpulane_group_id()` are linear over the dimensions.
 """

@@ -19,6 +19,7 @@ class Touch(NamedTuple):
     offset: int = 0
     pointer: int = 0  # in a call, the argument that has the address or the image
     generic: bool = False  # the pointer is, whether or not its space is known
+    origins: frozenset[int] = frozenset()  # the declarations of what it may be in; -1 is anything
 
 
 class Use(NamedTuple):
@@ -96,24 +97,6 @@ def use_of_call(node: Node, name: str) -> Use | None:
         touches = [Touch("read", source.space, source.bytes, pointer=1), Touch("write", to.space, to.bytes)]
         return Use(node, node, "copy", touches)
     return None
-
-
-def variable_behind(node: Node) -> Node | None:
-    """The pointer or array that an address is computed from."""
-    while (node := node.bare).kind != Kind.NAME:
-        addresses = [operand for operand in node.operands if operand.type.form == "pointer"]
-        if not addresses and (node.kind == Kind.MEMBER or (node.kind == Kind.UNARY and node.operator == "&")):
-            node = node.operands[0]
-        elif node.operator == "&":  # the address of a pointer
-            return None
-        elif len(addresses) == 1 and node.kind in (Kind.SUBSCRIPT, Kind.UNARY, Kind.BINARY, Kind.CAST, Kind.MEMBER):
-            node = addresses[0]
-        else:
-            return None
-        loaded = node.bare.kind in (Kind.SUBSCRIPT, Kind.MEMBER) or node.bare.operator == "*"
-        if loaded and node.bare.type.form == "pointer":
-            return None
-    return node
 
 
 def _unwrapped(node: Node) -> Node:

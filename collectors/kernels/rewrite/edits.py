@@ -13,7 +13,8 @@ class Layer(IntEnum):
     BRACES = 0
     STATEMENT = 1
     CONDITION = 2
-    VALUE = 3
+    POINTER = 3  # before `->`, where it may itself be loaded from memory
+    VALUE = 4
 
 
 class _Edit(NamedTuple):

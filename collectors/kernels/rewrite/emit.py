@@ -48,6 +48,7 @@ def emit(program: Program, functions: list[Function], routine: ParsedRoutine, op
     firsts = {function: number for number, (function, _) in reversed(list(enumerate(blocks)))}
     columns = {
         "site_objects": [site.object for site in memory.sites],
+        "site_reaches": [sum({1 << number % 31 for number in site.objects}) for site in memory.sites],
         "object_spaces": [SPACES.index(found.space) for found in memory.objects],
         "block_entries": [firsts[function] for function, _ in blocks],
     }

@@ -10,7 +10,7 @@ from collectors.kernels.base import CannotInspect
 from collectors.kernels.rewrite import operations
 from collectors.kernels.rewrite.accesses import Use, is_component, use_of_call, use_of_lvalue
 from collectors.kernels.rewrite.graph import ENTRY, EXIT, Function, Spot, Stretch
-from collectors.kernels.rewrite.spaces import GenericPointers
+from collectors.kernels.rewrite.origins import Origins
 from collectors.kernels.rewrite.syntax import Kind, Node, Program, end_of_statement, start_of_statement
 from collectors.kernels.rewrite.tables import Work
 
@@ -32,10 +32,8 @@ def analyze(program: Program, name: str) -> list[Function]:
         order = list(TopologicalSorter(callers).static_order())
     except CycleError as error:
         raise CannotInspect(f"{error.args[1][0].name} is recursive, which OpenCL C does not allow") from None
-    pointers = GenericPointers()
-    for node in order if program.has_generic_pointers else []:
-        pointers.learn(node)
-    return [_Walk(node, pointers).function for node in order]
+    origins = Origins(order)
+    return [_Walk(node, origins).function for node in order]
 
 
 def _calls_in(function: Node) -> list[tuple[Node, Node]]:
@@ -54,13 +52,14 @@ class _Switch:
 
 
 class _Walk:
-    def __init__(self, node: Node, pointers: GenericPointers) -> None:
-        self.function, self._pointers = Function(node), pointers
+    def __init__(self, node: Node, origins: Origins) -> None:
+        self.function, self._origins = Function(node), origins
         self._program, self._place = node.program, node.program.source.place
         self._junctions = count(EXIT + 1)
         self._labels: dict[str, int] = {}
         self._breaks: list[list[Stretch]] = []
         self._continues: list[list[Stretch]] = []
+        self._loops: list[Stretch] = []  # on which those that are open were entered
         self._before_choice: dict[Stretch, Stretch] = {}
         self._switches: list[_Switch] = []
         self._now = self._stretch(ENTRY, 1)
@@ -157,7 +156,7 @@ class _Walk:
             self.function.returns.append(node)
             for value in node.operands:
                 self._expression(value)
-            self._leave()
+            self._leave().leaves = self._loops[-1] if self._loops else None
         elif node.kind == Kind.GOTO:
             self._leave().end = self._label(node.children[0].name)
         else:
@@ -202,6 +201,7 @@ class _Walk:
         self, body: Node, before: Node | None = None, step: Node | None = None, after: Node | None = None
     ) -> None:
         weight = self._now.weight
+        self._loops.append(self._now)
         head = self._join([self._now], next(self._junctions))
         head.weight *= _TRIPS
         exits: list[Stretch] = []
@@ -223,6 +223,9 @@ class _Walk:
             exits += done
         for stretch in again:
             stretch.end = head.start
+        entered = self._loops.pop()
+        for stretch in exits:
+            stretch.leaves = stretch.leaves or entered
         if self._join(exits).weight and weight:
             self._now.weight = weight
 
@@ -334,16 +337,14 @@ class _Walk:
         elif node.kind in (Kind.UNARY, Kind.BINARY, Kind.COMPOUND_ASSIGNMENT):
             operator, target = node.operator, operands[0]
             work = self._work(node.start if node.kind == Kind.UNARY else operands[1].start - 2)
-            if operator == "=" or (operator == "&" and node.kind == Kind.UNARY):
-                if target.bare.kind == Kind.NAME and target.type.form == "pointer":
-                    self.function.reassigned.add(target.bare.declared_at)
-                self._use(use_of_lvalue(target, "write") if operator == "=" else None)
+            if operator == "=":
+                self._use(use_of_lvalue(target, "write"))
             elif operator in ("++", "--") or node.kind == Kind.COMPOUND_ASSIGNMENT:
                 self._use(use_of_lvalue(target, "read", "write"))
                 of = operands[-1].type if operands[-1].type.floating > target.type.floating else target.type
-                operations.add_operator(work, operator.removesuffix("="), of)
+                operations.add_operator(work, operator.removesuffix("="), of, operands[-1].is_constant)
             elif operator in ("~", "!") or (node.kind == Kind.BINARY and operator != ","):
-                operations.add_operator(work, operator, target.type)
+                operations.add_operator(work, operator, target.type, operands[-1].is_constant)
 
     def _call(self, node: Node) -> None:
         callee, work = node.operands[0].bare, self._work(node.start)
@@ -360,7 +361,7 @@ class _Walk:
 
     def _use(self, use: Use | None) -> None:
         if use:
-            self.function.uses.append(use := self._pointers.settled(use))
+            self.function.uses.append(use := self._origins.settled(use))
             for touch in use.touches:
                 operations.add_touch(self._work(use.node.start), touch, sized=use.shape != "copy")
 

@@ -25,6 +25,7 @@ class Stretch:
     weight: float  # a guess at how often it runs for each call of the function
     end: int = EXIT
     spot: Spot | None = None
+    leaves: "Stretch | None" = None  # if it is a way out of a loop, the way in
     work: dict[Place, Work] = field(default_factory=dict)
 
     def offer(self, spot: Spot) -> None:
@@ -46,7 +47,6 @@ class Function:
     bodies: list[Span] = field(default_factory=list)  # those that need braces to take a second statement
     returns: list[Node] = field(default_factory=list)
     variables: list[tuple[Node, Span]] = field(default_factory=list)  # each with its statement
-    reassigned: set[int] = field(default_factory=set)  # variables that may come to point elsewhere
 
     @property
     def body(self) -> Node:

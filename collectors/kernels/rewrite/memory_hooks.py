@@ -1,9 +1,10 @@
 """Calls the hooks for accesses, images, copies and objects. Each operand is still evaluated once."""
 
 import re
+from itertools import groupby
 
 from collectors.kernels.base import CannotInspect
-from collectors.kernels.rewrite.accesses import Touch, Use, variable_behind
+from collectors.kernels.rewrite.accesses import Touch, Use
 from collectors.kernels.rewrite.edits import Edits, Layer, Span
 from collectors.kernels.rewrite.graph import Function
 from collectors.kernels.rewrite.routine import ParsedRoutine
@@ -34,8 +35,6 @@ class MemoryHooks:
         for index, node in enumerate(kernel.node.parameters):
             if node.type.form in ("pointer", "image"):
                 self.at_entry += self._object(node, index)
-                if node.declared_at in kernel.reassigned:
-                    self._object_numbers.pop(node.declared_at, None)
         words = {word for function in functions for word in re.findall(r"\w+", function.body.text)}
         parameters = {node.name for node in kernel.node.parameters}
         for node in self._program.declarations:
@@ -43,9 +42,20 @@ class MemoryHooks:
             if node.kind == Kind.VARIABLE and visible and node.type.bytes and node.type.form in ("array", ""):
                 self.at_entry += self._object(node)
         for function in functions:
-            for node, statement in function.variables:
-                if node.type.form == "array" or node.type.space == "local":
-                    self._edits.wrap(statement, "", self._object(node), Layer.STATEMENT)
+            for statement, declared in groupby(function.variables, lambda pair: pair[1]):
+                self._declare([node for node, _ in declared], statement)
+
+    def _declare(self, variables: list[Node], statement: Span) -> None:
+        """The hooks follow the statement, which is too late for `int table[2] = {1, 2}, x = table[i];`."""
+        calls: dict[int, str] = {}
+        for variable in variables:
+            for node in variable.walk() if calls and variable.type.space == "private" else []:
+                if node.kind == Kind.NAME and (call := calls.get(node.declared_at)):
+                    self._edits.wrap((node.start, node.end), f"(*({{{call} &", "; }))", Layer.VALUE)
+            if variable.type.form == "array" or variable.type.space == "local":
+                calls[variable.declared_at] = self._object(variable)
+        if calls:
+            self._edits.wrap(statement, "", "".join(calls.values()), Layer.STATEMENT)
 
     def _object(self, node: Node, argument: int = -1) -> str:
         """Returns the call of the hook."""
@@ -76,7 +86,8 @@ class MemoryHooks:
             calls = "".join(self._access(number, touch, name, str(touch.offset)) for number, touch in numbered)
             fetch, take = ("*", "&") if use.shape == "lvalue" else ("", "")
             before = f"({fetch}({{ GPULANE_LET({name}, ({take}("
-            self._edits.replace(span, before, span, f"){'' if take else ' + 0'})); {calls}{name}; }}))")
+            after = f"){'' if take else ' + 0'})); {calls}{name}; }}))"
+            self._edits.wrap(span, before, after, Layer.VALUE if take else Layer.POINTER)
             return
         # Arguments become variables, except those that cannot be stored or must stay literal.
         callee, *arguments = use.node.operands
@@ -105,7 +116,7 @@ class MemoryHooks:
         self._edits.replace(span, *parts, f"{callee.text}({', '.join(values)}); }})")
 
     def _site(self, function: Function, use: Use, touch: Touch) -> Site:
-        variable = variable_behind(use.address(touch))
+        objects = sorted(self._object_numbers.get(origin, -1) for origin in touch.origins)
         return Site(
             function=function.node.name,
             place=self._program.source.place(use.node.start),
@@ -114,7 +125,7 @@ class MemoryHooks:
             space=touch.space,
             bytes=touch.bytes,
             form=use.shape if use.shape in ("image", "copy") else "plain",
-            object=self._object_numbers.get(variable.declared_at, -1) if variable else -1,
+            objects=[] if -1 in objects or touch.space == "generic" else objects,
         )
 
     def _access(self, number: int, touch: Touch, pointer: str, offset: str) -> str:

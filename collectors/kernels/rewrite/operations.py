@@ -26,13 +26,13 @@ def add(work: Work, name: str, amount: int = 1, flops: int = 0) -> None:
     work.flops += flops
 
 
-def add_operator(work: Work, operator: str, of: Type) -> None:
+def add_operator(work: Work, operator: str, of: Type, by_constant: bool) -> None:
     if operator in _COMPARISONS:
         add(work, "compare", of.lanes)
     elif of.floating:
         add(work, {"*": "float multiply", "/": "float divide"}.get(operator, "float add"), of.lanes, of.lanes)
-    else:
-        add(work, "integer divide" if operator in ("/", "%") else "integer", of.lanes)
+    else:  # compilers divide by a constant with shifts and a product
+        add(work, "integer divide" if operator in ("/", "%") and not by_constant else "integer", of.lanes)
 
 
 def add_conversion(work: Work, source: Type, result: Type) -> None:

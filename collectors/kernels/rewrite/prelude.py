@@ -32,6 +32,14 @@ int printf(__constant const char *, ...);
 #define kernel_exec(n, type) __kernel
 #define __kernel_exec(n, type) __kernel
 #define CHAR_BIT 8
+#define SCHAR_MAX 127
+#define CHAR_MAX 127
+#define UCHAR_MAX 255
+#define SHRT_MAX 32767
+#define USHRT_MAX 65535
+#define SCHAR_MIN (-128)
+#define CHAR_MIN (-128)
+#define SHRT_MIN (-32768)
 #define CLK_ADDRESS_NONE 0
 #define CLK_ADDRESS_CLAMP_TO_EDGE 2
 #define CLK_ADDRESS_CLAMP 4
@@ -51,7 +59,7 @@ _CONSTANTS = {
     r"UINT_MAX": "{}u",
     r"LONG_(MAX|MIN)": "{}l",
     r"ULONG_MAX": "{}ul",
-    r"(S?CHAR|UCHAR|U?SHRT|INT)_(MAX|MIN)|(FLT|DBL|HALF)_(\w*DIG|\w+_EXP|RADIX)|FP_ILOGB(0|NAN)": "{}",
+    r"INT_(MAX|MIN)|(FLT|DBL|HALF)_(\w*DIG|\w+_EXP|RADIX)|FP_ILOGB(0|NAN)": "{}",
     r"CLK_(?!ADDRESS|NORMALIZED|FILTER)\w+|CL_VERSION_\d_\d|__OPENCL_VERSION__": "{}",
 }
 

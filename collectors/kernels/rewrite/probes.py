@@ -27,7 +27,11 @@ def plan_probes(functions: list[Function]) -> tuple[list[Stretch], Flow]:
     return probes, Flow(
         probes=len(probes),
         blocks=[Counted(terms[s], list(s.work.values())) for f in functions for s in f.blocks],
-        branches=[Branch(place, [terms[s] for s in outcomes]) for f in functions for place, outcomes in f.branches],
+        branches=[
+            Branch(place, [terms[s] for s in ways], [(n, terms[s.leaves]) for n, s in enumerate(ways) if s.leaves])
+            for f in functions
+            for place, ways in f.branches
+        ],
     )
 
 

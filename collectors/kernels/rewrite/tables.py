@@ -40,7 +40,11 @@ class Site(msgspec.Struct, kw_only=True):
     space: Space
     bytes: int  # of one access; for a copy, of one element; for an image, of the value that the kernel has
     form: Literal["plain", "image", "copy"] = "plain"  # which hook reports it
-    object: int = -1  # the Object that it goes through, where the source shows that
+    objects: list[int] = []  # those that its address may come from; none where the source does not show that
+
+    @property
+    def object(self) -> int:
+        return self.objects[0] if len(self.objects) == 1 else -1
 
 
 class Object(msgspec.Struct, kw_only=True):
@@ -73,6 +77,7 @@ class Counted(msgspec.Struct):
 class Branch(msgspec.Struct):
     place: Place
     outcomes: list[Terms]
+    exits: list[tuple[int, Terms]]  # each outcome that ends a loop, with how often that loop began
 
 
 class Flow(msgspec.Struct, kw_only=True):

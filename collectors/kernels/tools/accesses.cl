@@ -50,6 +50,7 @@ typedef struct {
 #define GPULANE_UNBOUNDED ((ulong)1 << 62)
 
 __constant short gpulane_site_objects[GPULANE_SITES + 1] = {GPULANE_SITE_OBJECTS 0};
+__constant int gpulane_site_reaches[GPULANE_SITES + 1] = {GPULANE_SITE_REACHES 0};
 __constant uchar gpulane_object_spaces[GPULANE_OBJECTS + 1] = {GPULANE_OBJECT_SPACES 0};
 __constant ushort gpulane_block_entries[GPULANE_BLOCKS + 1] = {GPULANE_BLOCK_ENTRIES 0};
 
@@ -163,11 +164,11 @@ GPULANE_INLINE void gpulane_object(gpulane_context *c, uint object, ulong addres
 
 GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, uint bytes, uint space)
 {
-    int object = gpulane_site_objects[site];
+    int object = gpulane_site_objects[site], reach = gpulane_site_reaches[site];
     bool assured = space != GPULANE_PRIVATE && c->state.visits[site]++ < c->state.assured;
     bool recorded = space != GPULANE_PRIVATE && (assured || c->state.limit || (GPULANE_WHOLE_TRACE && c->state.followed));
     // A pointer of unknown origin may also point at a private scalar or a string literal, which are not objects.
-    bool checked = GPULANE_CHECK_BOUNDS && (object >= 0 || space == GPULANE_GLOBAL || space == GPULANE_LOCAL);
+    bool checked = GPULANE_CHECK_BOUNDS && (reach || space == GPULANE_GLOBAL || space == GPULANE_LOCAL);
     if (!recorded && !checked)
         return;
     long offset = address, size = 0;
@@ -177,7 +178,7 @@ GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, 
         ulong nearest = ULONG_MAX;
 #pragma unroll
         for (int other = 0; other < GPULANE_OBJECTS; other++) {
-            if (gpulane_object_spaces[other] != space)
+            if (gpulane_object_spaces[other] != space || (reach && !(reach >> other % 31 & 1)))
                 continue;
             long into = address - c->state.base[other], length = c->state.size[other];
             ulong distance = into < 0 ? -into : into + bytes > length ? into + bytes - length : 0;
@@ -185,7 +186,8 @@ GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, 
                 nearest = distance, object = other, offset = into, size = length;
         }
     }
-    if (checked && object >= 0 && (offset < 0 || offset + bytes > size))
+    // A private array has no size yet if a jump went past its declaration.
+    if (checked && object >= 0 && (size || space != GPULANE_PRIVATE) && (offset < 0 || offset + bytes > size))
         GPULANE_OVERRUN(object, offset, size);
     if (recorded)
         gpulane_record(c, assured, (int4)(0, (int)site, object, (int)min(bytes, 0xffffu)), offset);

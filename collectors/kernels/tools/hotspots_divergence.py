@@ -40,6 +40,12 @@ class Divergence:
         for number, branch in enumerate(self._flow.branches):
             outcomes = np.array([counts(terms) for terms in branch.outcomes])
             # Had they always agreed, the one that came most often would have been there for every outcome.
-            most = outcomes.sum(0).max(1)
+            visits = outcomes.sum(0)
+            most = visits.max(1)
+            split = outcomes.max(2).sum(0) > most
+            for outcome, terms in branch.exits:
+                # One that took part in every run of a loop, and always left it here, left early if others came more.
+                runs = counts(terms).max(1, keepdims=True)
+                split |= ((outcomes[outcome] == runs) & (runs > 0) & (visits < most[:, None])).any(1)
             self.reached[number] += np.count_nonzero(most)
-            self.split[number] += np.count_nonzero(outcomes.max(2).sum(0) > most)
+            self.split[number] += np.count_nonzero(split)

@@ -118,8 +118,8 @@ class _RaceInspection(AccessInspection):
 
     def _reach(self, site: Site) -> list[int]:
         """The objects that it may touch."""
-        if site.object >= 0 or site.space == "image":  # an image that is not known is not followed
-            return [site.object] * (site.object >= 0)
+        if site.objects or site.space == "image":  # an image that is not known is not followed
+            return site.objects
         return [number for number, thing in enumerate(self.objects) if site.space in (thing.space, "generic")]
 
     def _search(self, observed: Observed, events: Array, chosen: Array, scope: Array, owner: Array) -> None:

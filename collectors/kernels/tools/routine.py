@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from collectors.kernels import rewrite
 from collectors.kernels.base import Inspection, Kernel, Launch, Outcome, Plan, Tool
 from collectors.kernels.rewrite.tables import Space
-from collectors.kernels.tools.routine_buffers import LAUNCH_LENGTHS, LENGTHS, Buffer, declared_buffers
+from collectors.kernels.tools.routine_buffers import LAUNCH_LENGTHS, LENGTHS, Buffer, code_of, declared_buffers
 from collectors.kernels.tools.settings import Settings
 from collectors.kernels.tools.shapes import items_of, most_groups
 from collectors.kernels.tools.shelf import KEEP, Shelf
@@ -24,7 +24,19 @@ from trace_store.units import format_bytes
 
 _LONGEST_FILE = 1 << 20
 _ALIGNMENT = 128  # that of the widest vector
-_HOOKS = ("entry", "exit", "block", "line", "access", "image", "copy", "barrier", "object")
+_HOOKS = {
+    "entry": "",
+    "exit": "",
+    "block": ", uint block",
+    "line": ", uint line",
+    "access": ", uint site, ulong address, uint bytes, uint access, uint space",
+    "image": ", uint site, int4 texel, uint bytes, uint access",
+    "copy": ", uint site, ulong address, uint bytes, ulong count, ulong stride, uint access, uint space",
+    "barrier": ", uint barrier, uint flags",
+    "object": ", uint object, ulong address, ulong bytes, uint space",
+}
+_DEFINITION = re.compile(r"\b(\w+)\s+gpulane_(\w+)\s*\(([^()]*)\)\s*\{")
+_MOST_NAMED_LINES = 10
 # Scratch begins with each buffer's place and length.
 _PRELUDE = """\
 #define GPULANE_BUFFER(type, name, ...) typedef type gpulane_type_##name;
@@ -66,10 +78,11 @@ class Routine(Tool):
         self._text = text = _read(self._copy if folder != Path() and self._copy.exists() else path)
         self._buffers = declared_buffers(text, path)
         lines = settings.lines()
-        if not (hooks := [hook for hook in _HOOKS if re.search(rf"\bvoid\s+gpulane_{hook}\s*\(", text)]):
-            raise GpulaneError(f"{path} defines no hook; there are: {', '.join(f'gpulane_{hook}' for hook in _HOOKS)}")
+        hooks = _hooks_in(code_of(text), path)
         if hooks == ["line"] and not lines:
             raise GpulaneError(f"{path} has only gpulane_line; say where to call it, as in --set lines=12,20-24")
+        if lines and "line" not in hooks:
+            raise GpulaneError(f"--set lines says where to call gpulane_line, which {path} does not define")
         slots = "".join(f"#define GPULANE_SLOT_{buffer.name} {slot}\n" for slot, buffer in enumerate(self._buffers))
         spaces: tuple[Space, ...] = ("global", "local", "constant")
         if settings.flag("private"):
@@ -97,6 +110,25 @@ def _read(path: Path | str) -> str:
     return text
 
 
+def _hooks_in(code: str, path: str) -> list[str]:
+    """A misspelt one would compile, and never be called."""
+    hooks, names = [], ", ".join(f"gpulane_{hook}" for hook in _HOOKS)
+    uses = Counter(re.findall(r"\bgpulane_(\w+)", code))
+    for found in _DEFINITION.finditer(code):
+        returned, name, parameters = found.groups()
+        if name in _HOOKS and returned == "void" and parameters.count(",") == _HOOKS[name].count(","):
+            hooks.append(name)
+        elif name in _HOOKS or uses[name] == 1:
+            line = code.count("\n", 0, found.start(2)) + 1
+            trouble = f"is not a hook, and nothing calls it; the hooks are {names}"
+            if name in _HOOKS:
+                trouble = f"must be `void gpulane_{name}(gpulane_context *c{_HOOKS[name]})`"
+            raise GpulaneError(f"{path}:{line}: gpulane_{name} {trouble}")
+    if not hooks:
+        raise GpulaneError(f"{path} defines no hook; there are: {names}")
+    return hooks
+
+
 class _RoutineInspection(Inspection):
     def __init__(self, kernel: Kernel, routine: rewrite.Routine, buffers: list[Buffer], room: int, shelf: Shelf):
         self._kernel, self._buffers, self._room = kernel, buffers, room
@@ -110,7 +142,8 @@ class _RoutineInspection(Inspection):
         self._places["GPULANE_BARRIERS"] = found.barriers
         self._sums: dict[Buffer, Array] = {}
         self._too_large: list[int] = []
-        self._has_idle_lines = bool(routine.lines) and not found.lines
+        called = {place.line for place in found.lines}
+        self._idle_lines = [f"{file}:{line}".lstrip(":") for file, line in routine.lines if line not in called]
 
     def plan(self, launch: Launch) -> Plan | None:
         stretches, size = self._layout(launch)
@@ -145,8 +178,11 @@ class _RoutineInspection(Inspection):
         if self._buffers:
             names = ", ".join(buffer.name for buffer in self._buffers)
             report.notes.append(f"In Python, gpulane.open(FILE).kernel_results() has each launch's {names}.")
-        if self._has_idle_lines:
-            report.notes.append("This kernel starts no statement on the chosen lines, so gpulane_line was not called.")
+        if self._idle_lines:
+            named = ", ".join(self._idle_lines[:_MOST_NAMED_LINES]) + ", …" * (
+                len(self._idle_lines) > _MOST_NAMED_LINES
+            )
+            report.notes.append(f"gpulane_line was not called where this kernel starts no statement: {named}.")
         if self._too_large:
             report.notes.append(
                 f"{len(self._too_large):,} of the launches ran without the routine: its buffers would take up to "

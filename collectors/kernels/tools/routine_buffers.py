@@ -38,8 +38,13 @@ class Buffer(NamedTuple):
         return lengths + (self.lanes,) * (self.lanes > 1)
 
 
+def code_of(text: str) -> str:
+    """Without comments and strings, and with each line where it was."""
+    return _COMMENT_OR_STRING.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+
+
 def declared_buffers(text: str, path: str) -> list[Buffer]:
-    code = _COMMENT_OR_STRING.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
+    code = code_of(text)
     macros = dict(_DEFINE.findall(code))
     buffers: dict[str, Buffer] = {}
     for found in _DECLARATION.finditer(code):

@@ -22,7 +22,9 @@ class Settings:
             found = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:([KMG])i?)?B?\s*", part, re.IGNORECASE)
             number = int(found[1]) << 10 * " KMG".index((found[2] or " ").upper()) if found else -1
             if not least <= number <= most:
-                raise self.error(name, f"a whole number from {least:,} to {most:,}, like 64 or 2M")
+                raise self.error(
+                    name, f"a whole number from {least:,} to {most:,}" + ", like 4096 or 2M" * (most >> 21 > 0)
+                )
             numbers.append(number)
         return numbers
 

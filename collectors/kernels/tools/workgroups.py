@@ -113,6 +113,8 @@ class _GroupInspection(Inspection):
         balance = balance_of(start, end, unit)
         self._sums.update(groups=len(groups), ns=int((end - start).sum()), span=balance.span, tail=balance.tail)
         self._sums.update(most_busy=balance.most_busy, mean_busy=round(balance.mean_busy))
+        if self._kernel.device.is_cpu:  # a processor runs one group at a time, unless its thread is preempted
+            self._sums["shared"] += int((end - start).sum()) > balance.mean_busy * balance.units + balance.units
         self._longest_ns = max(self._longest_ns, int((end - start).max()))
         self._units = max(self._units, balance.units)
         self._judge(launch, counts, numbers, end - start, groups["busiest"], balance.span)
@@ -129,6 +131,11 @@ class _GroupInspection(Inspection):
             report.totals["tail"] = round(100 * sums["tail"] / sums["span"], 1)
         no_units = "" if clock.has_units else " It does not tell the compute unit, so imbalance and tail are unknown."
         report.notes = [f"The kernel reads its times from {clock.name}.{no_units}"]
+        if sums["shared"] and clock.has_units:
+            report.notes.append(
+                f"In {sums['shared']:,} of the launches the driver's threads had to share a processor, so imbalance "
+                "and tail say little. Try a quieter machine."
+            )
         if sums["untimed"]:
             report.notes.append(f"{sums['untimed']:,} work-groups found no room, and are left out (--set groups).")
         if sums["unshown"]:

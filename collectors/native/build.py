@@ -14,15 +14,16 @@ from collectors.native.generate import generate
 
 SOURCES = Path(__file__).parent
 SHIM_SOURCE, PRELOAD_SOURCE = SOURCES / "shim.c", SOURCES / "preload.c"
+LAYER_SOURCES = sorted(set(SOURCES.glob("*.c")) - {SHIM_SOURCE, PRELOAD_SOURCE})
 # nodelete: the library's thread, exit handler and callbacks outlive a dlclose.
-_FLAGS = "-std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -shared -fPIC -fvisibility=hidden -pthread -Wl,-z,nodelete"
+FLAGS = "-std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -shared -fPIC -fvisibility=hidden -pthread -Wl,-z,nodelete"
 # What glibc puts for $PLATFORM on x86. A 32-bit process would print an error if it found no library of its own kind.
 _WIDE_PLATFORMS, _NARROW_PLATFORMS = ("x86_64", "haswell", "xeon_phi"), ("i686", "i586")
 
 
 def build() -> list[Path]:
     """Returns the files that it made."""
-    compiler = [*shlex.split(os.environ.get("CC", "cc")), *_FLAGS.split(), *shlex.split(os.environ.get("CFLAGS", ""))]
+    compiler = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS.split(), *shlex.split(os.environ.get("CFLAGS", ""))]
     if not shutil.which(compiler[0]):
         raise SystemExit(f"gpulane needs a C compiler to build its capture library, and found no `{compiler[0]}`")
     wire.LIBRARIES.mkdir(exist_ok=True)
@@ -52,8 +53,7 @@ def build() -> list[Path]:
         if platform.machine() == "x86_64":
             install(preload, *map(_for_platform, _WIDE_PLATFORMS))
             install(compiled("-m32", "-nostdlib", "-xc", os.devnull), *map(_for_platform, _NARROW_PLATFORMS))
-        layer = sorted(set(SOURCES.glob("*.c")) - {SHIM_SOURCE, PRELOAD_SOURCE})
-        install(compiled(*layer, folder / "wrappers.c", "-ldl"), wire.layer_path())
+        install(compiled(*LAYER_SOURCES, folder / "wrappers.c", "-ldl"), wire.layer_path())
         install(_vulkan_manifest(), wire.VULKAN_DATA / "vulkan" / "implicit_layer.d" / "gpulane.json")
     for stale in set(wire.LIBRARIES.glob("*.so")) - set(made):
         stale.unlink()

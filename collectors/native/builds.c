@@ -28,8 +28,8 @@ uint32_t build_log(Next next, void *program, void *notify, int32_t result) {
                   result == CL_LINK_PROGRAM_FAILURE;
     if (!program || (result != CL_SUCCESS && !failed)) return 0;
     // With a callback the build may still be running, and asking for its log could wait for it. The log is read
-    // when the program shows that it is over.
-    uint32_t later = notify && !failed ? ADD(pool->last_text, 1) : 0;
+    // when the program shows that it is over. The callback may also have released the program by now.
+    uint32_t later = notify && (!failed || !program_is_held(program)) ? ADD(pool->last_text, 1) : 0;
     lock();
     map_take(&deferred, (uintptr_t)program);
     if (later) map_put(&deferred, (uintptr_t)program, later);

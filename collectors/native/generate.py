@@ -146,8 +146,11 @@ def _wrappers() -> Iterator[str]:
 def _exports() -> Iterator[str]:
     for function in functions():
         if function.slot is not None:
-            call = f"traced()->{function.name}({', '.join(_passed(function))})"
-            yield f"EXPORT {_signature(function, function.name)} {{ return {call}; }}"
+            yield f"EXPORT {_signature(function, function.name)} {{ const struct dispatch *next = traced();"
+            if function.result in ("object", "pointer"):  # an error code would pass for a handle
+                refusal = "if (error) *error = missing();" * function.takes("error")
+                yield f"if (is_missing[{function.slot}]) {{ {refusal} return NULL; }}"
+            yield f"return next->{function.name}({', '.join(_passed(function))}); }}"
 
 
 def _preloaded() -> Iterator[str]:

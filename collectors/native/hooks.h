@@ -24,6 +24,10 @@ void *symbol_beside(void *function, const char *name);
 void *route_function(int api, const char *name, void *function);
 void *route_extension(Next next, const char *name, void *function);
 
+// loaders.c
+extern __thread bool waking_loader;
+void wake_loaders(void);
+
 // texts.c
 struct text {
     char *data;
@@ -55,6 +59,7 @@ struct queue {
     void *handle, *device;
     uint32_t id, version;  // 12 for OpenCL 1.2
     int32_t references;    // the program's
+    bool is_being_flushed;  // by a tool
     struct queue_note note;
     bool out_of_order, tells_spills, tells_sub_groups, hides_profiling, hides_property_list, driver_was_probed, driver_times_every_queue;
     uint64_t *property_list;  // as the program gave it
@@ -150,6 +155,7 @@ void remember_build(void *handle, uint32_t devices, const char *options, uint32_
 void remember_link(Next next, void *handle, const char *options, uint32_t count, void **inputs);
 void count_program_reference(void *handle, int change);
 uint64_t given_hash(void *handle);
+bool program_is_held(void *handle);
 void binaries_were_exported(Next next, void *handle, void **binaries);
 
 // launches.c, arguments.c, outcomes.c and waits.c; see inspect.h

@@ -29,7 +29,7 @@ struct itt_function {
 // itt.c. Names are written when first used, so that a library that only prepares its annotations leaves no mark.
 static inline uint32_t text_of(int *known, const char *string) {
     if (!LOAD(*known)) STORE(*known, intern_string(string));
-    return *known;
+    return LOAD(*known);
 }
 static inline uint32_t domain_text(Domain domain) { return domain ? text_of(&domain->extra1, domain->nameA) : 0; }
 static inline uint32_t name_text(Name name) { return name ? text_of(&name->extra1, name->strA) : 0; }

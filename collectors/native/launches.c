@@ -111,7 +111,7 @@ static const struct plan_facts *ask(const struct launch *launch, uint64_t token,
     const struct plan_facts *plan = payload(fixed);
     STORE(subject->next_launch, plan->next_launch);
     STORE(subject->hash, plan->hash);
-    flush_blocks |= plan->flush_blocks;
+    if (plan->flush_blocks) STORE(flush_blocks, true);
     return plan;
 }
 

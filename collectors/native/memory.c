@@ -1,16 +1,21 @@
 // The sizes of memory objects and shared allocations, and their live total.
 #include "hooks.h"
 
-// Each value is a size shifted left, over a bit that says whether it counts towards the total.
+// Each value is a size shifted left, over these bits.
+enum { COUNTS = 1, IS_OBJECT = 2, SIZE_SHIFT = 2 };
 static struct map sizes;
 static int64_t live_bytes;
 
-size_t known_memory_size(void *handle) { return map_get(&sizes, (uintptr_t)handle) >> 1; }
+// An allocation's address can be passed as a number, and must not be taken for a handle.
+size_t known_memory_size(void *handle) {
+    uintptr_t value = map_get(&sizes, (uintptr_t)handle);
+    return value & IS_OBJECT ? value >> SIZE_SHIFT : 0;
+}
 
-static size_t counted(uintptr_t value) { return value & 1 ? value >> 1 : 0; }
+static size_t counted(uintptr_t value) { return value & COUNTS ? value >> SIZE_SHIFT : 0; }
 
-static void set_size(void *key, size_t size, bool counts) {
-    uintptr_t value = size << 1 | counts;
+static void set_size(void *key, size_t size, int bits) {
+    uintptr_t value = size << SIZE_SHIFT | bits;
     lock();
     int64_t before = live_bytes;
     live_bytes -= counted(map_take(&sizes, (uintptr_t)key));
@@ -24,7 +29,7 @@ static void set_size(void *key, size_t size, bool counts) {
 
 static void on_destruction(void *handle, void *unused) {
     (void)unused;
-    set_size(handle, 0, false);
+    set_size(handle, 0, 0);
 }
 
 static void remember(Next next, void *handle, bool is_own) {
@@ -32,17 +37,17 @@ static void remember(Next next, void *handle, bool is_own) {
     void *parent = NULL;  // a sub-buffer, or an image over a buffer, takes no memory of its own
     next->clGetMemObjectInfo(handle, CL_MEM_SIZE, sizeof size, &size, NULL);
     next->clGetMemObjectInfo(handle, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent, &parent, NULL);
-    if (next->clSetMemObjectDestructorCallback(handle, on_destruction, NULL) == CL_SUCCESS) set_size(handle, size, is_own && !parent);
+    if (next->clSetMemObjectDestructorCallback(handle, on_destruction, NULL) == CL_SUCCESS) set_size(handle, size, IS_OBJECT | (is_own && !parent ? COUNTS : 0));
 }
 
 void remember_memory_object(Next next, void *handle) { remember(next, handle, true); }
 
 void remember_shared_object(Next next, void *handle) { remember(next, handle, false); }
 
-void remember_allocation(void *pointer, size_t size) { set_size(pointer, size, true); }
+void remember_allocation(void *pointer, size_t size) { set_size(pointer, size, COUNTS); }
 
 void forget_allocations(uint32_t count, void **pointers) {
-    for (uint32_t index = 0; pointers && index < count; index++) set_size(pointers[index], 0, false);
+    for (uint32_t index = 0; pointers && index < count; index++) set_size(pointers[index], 0, 0);
 }
 
 void reset_memory_after_fork(void) {
@@ -53,7 +58,7 @@ void reset_memory_after_fork(void) {
 size_t migrated_size(uint32_t count, void **pointers, const size_t *given) {
     size_t total = 0;
     lock();
-    for (uint32_t index = 0; index < count; index++) total += given && given[index] ? given[index] : known_memory_size(pointers[index]);
+    for (uint32_t index = 0; index < count; index++) total += given && given[index] ? given[index] : map_get(&sizes, (uintptr_t)pointers[index]) >> SIZE_SHIFT;
     unlock();
     return total;
 }

@@ -3,8 +3,6 @@
 //
 // The exports have a hidden symbol version. glibc binds references to it, but dlsym does not see it, so a program
 // that asks whether it has OpenGL still gets the true answer.
-#include <link.h>
-#include <limits.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,10 +70,17 @@ static void *in_scope_of(void *caller, const char *name) {
     return dladdr(caller, &library) ? in_library(library.dli_fname, name) : NULL;
 }
 
+static void (*before_lookup)(void *library, void *caller);
+
+// For the layer; see loaders.c.
+EXPORT void gpulane_watch_lookups(void (*watcher)(void *, void *)) { __atomic_store_n(&before_lookup, watcher, __ATOMIC_RELEASE); }
+
 // The dynamic linker takes RTLD_NEXT and RTLD_DEFAULT to be relative to the return address, so the real dlsym must be
 // reached by a jump. build.py turns that optimization on, and a test checks it.
 EXPORT void *dlsym(void *handle, const char *name) {
     Lookup real = real_dlsym();
+    __auto_type watcher = __atomic_load_n(&before_lookup, __ATOMIC_ACQUIRE);
+    if (watcher && handle != RTLD_NEXT && handle != RTLD_DEFAULT) watcher(handle, __builtin_return_address(0));
     if (handle != RTLD_NEXT && api_of(name)) {
         void *found = real(handle, name);
         if (!found && handle == RTLD_DEFAULT) found = in_scope_of(__builtin_return_address(0), name);
@@ -86,27 +91,6 @@ EXPORT void *dlsym(void *handle, const char *name) {
         }
     }
     return real(handle, name);
-}
-
-struct nth_library {
-    int remaining;
-    char path[PATH_MAX];
-};
-
-static int copy_path(struct dl_phdr_info *library, size_t size, void *data) {
-    struct nth_library *nth = data;
-    (void)size;
-    return !nth->remaining-- && strncpy(nth->path, library->dlpi_name, PATH_MAX - 1);
-}
-
-// For a caller that jumped here, or that relies on its neighbours' libraries.
-static void *in_any_library(const char *name) {
-    struct nth_library *nth = calloc(1, sizeof *nth);
-    void *found = NULL;
-    for (int index = 0; nth && !found && (nth->remaining = index, dl_iterate_phdr(copy_path, nth)); index++)
-        found = in_library(nth->path, name);
-    free(nth);
-    return found;
 }
 
 // Only a weak reference gets here: it would have been null.
@@ -120,7 +104,8 @@ static __attribute__((noinline)) void *find_target(struct symbol *symbol, void *
         if (site->caller == caller && site->symbol == symbol) return site->target;
 
     void *global = real_dlsym()(RTLD_NEXT, symbol->name);
-    void *function = global ?: in_scope_of(caller, symbol->name) ?: in_any_library(symbol->name);
+    // The last is for a caller that jumped here, or that relies on its neighbours' libraries.
+    void *function = global ?: in_scope_of(caller, symbol->name) ?: search_libraries(in_library, symbol->name);
     if (function) pin_library_of(function);
     void *target = function ? traced(symbol->name, function) : absent;
     dlerror();

@@ -122,6 +122,14 @@ uint64_t given_hash(void *handle) {
     return hash;
 }
 
+bool program_is_held(void *handle) {
+    lock();
+    struct program *program = known_program(handle);
+    bool is_held = program && program->references > 0;
+    unlock();
+    return is_held;
+}
+
 static void add_build(struct pieces *built, const char *options) {
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);

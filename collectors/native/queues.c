@@ -1,10 +1,11 @@
 // Turns profiling on in every queue, and hides that from the program.
 #include <stdio.h>
-#include <stdlib.h>
+#include <unistd.h>
 
-#include "hooks.h"
+#include "inspect.h"
 
 #define MOST_PROPERTY_WORDS 64
+#define FLUSH_PATIENCE_MS 1000
 
 // A released queue stays here until its handle is used again: its events may outlive it.
 static struct map queues;
@@ -46,6 +47,7 @@ static struct queue *remember(Next next, void *handle, uint64_t flags, struct qu
     fresh.id = ADD(pool->last_queue, 1);
     fresh.out_of_order = flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE;
     announce(next, &fresh, flags);
+    wake_loaders();
     lock();
     struct queue *queue = known_queue(handle);
     if (queue && !queue->active)
@@ -69,10 +71,16 @@ struct queue *queue_for(Next next, void *handle) {
     return remember(next, handle, flags, (struct queue){.device = device});
 }
 
+// The last release may free the queue, so it waits while a tool on another thread is flushing that.
 void count_queue_reference(void *handle, int change) {
     lock();
     struct queue *queue = known_queue(handle);
-    if (queue) ADD(queue->references, change);
+    bool is_last = queue && (queue->references += change) <= 0;
+    for (int waited_ms = 0; is_last && queue->is_being_flushed && !inspecting && waited_ms < FLUSH_PATIENCE_MS; waited_ms++) {
+        unlock();
+        usleep(1000);
+        lock();
+    }
     unlock();
 }
 

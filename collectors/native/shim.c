@@ -2,6 +2,7 @@
 // program and that same loader. Swapping in another loader could change the platforms, or their order.
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #include "wire.h"
@@ -12,6 +13,7 @@ static union {
     struct dispatch dispatch;
     void *slots[FUNCTION_SLOTS];
 } table;
+static bool is_missing[LOADER_SLOTS];  // from an older loader
 static char *loader_path, *layer_path;
 
 // The program may have changed its environment by the time of its first call.
@@ -25,8 +27,11 @@ static int32_t missing(void) { return CL_INVALID_OPERATION; }
 static void load(void) {
     void *loader = loader_path ? dlopen(loader_path, RTLD_LAZY) : NULL;
     void *layer = loader && layer_path ? dlopen(layer_path, RTLD_LAZY) : NULL;
-    for (int slot = 0; slot < LOADER_SLOTS; slot++)
-        table.slots[slot] = (loader ? dlsym(loader, function_names[slot]) : NULL) ?: (void *)missing;
+    for (int slot = 0; slot < LOADER_SLOTS; slot++) {
+        void *function = loader ? dlsym(loader, function_names[slot]) : NULL;
+        table.slots[slot] = function ?: (void *)missing;
+        is_missing[slot] = !function;
+    }
 
     int32_t (*init)(uint32_t, void **, uint32_t *, void ***) = layer ? dlsym(layer, "clInitLayer") : NULL;
     uint32_t count;

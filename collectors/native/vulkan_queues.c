@@ -23,6 +23,7 @@ struct vulkan_queue {
     struct device_clock clock;
     struct stamps ring[RING];
     uint32_t oldest, newest;  // only the thread that submits moves `newest`
+    uint32_t origin;          // and this: which of them has the ring's first place
 };
 
 static struct map queues, surfaces;
@@ -120,7 +121,7 @@ static void collect(struct vulkan_queue *queue) {
     Next vk = &queue->device->next.dispatch;
     void *device = queue->device->handle;
     for (; queue->oldest != LOAD(queue->newest); STORE(queue->oldest, queue->oldest + 1)) {
-        uint32_t place = queue->oldest % RING;
+        uint32_t place = (queue->oldest - queue->origin) % RING;
         struct stamps *stamps = &queue->ring[place];
         if (vk->vkGetFenceStatus(device, stamps->fence) || vk->vkResetFences(device, 1, &stamps->fence)) break;
         uint64_t times[2];
@@ -151,8 +152,10 @@ static struct vulkan_queue *prepare_queue(const struct call *call, void *handle)
     return call->recorded ? queue : NULL;
 }
 
+// Stamps are costly to make, so an empty ring starts over.
 static struct stamps *free_stamps(struct vulkan_queue *queue) {
-    uint32_t place = queue->newest % RING;
+    if (LOAD(queue->oldest) == queue->newest) queue->origin = queue->newest;
+    uint32_t place = (queue->newest - queue->origin) % RING;
     if (!queue->has_timer || queue->newest - LOAD(queue->oldest) == RING) return NULL;
     return queue->ring[place].fence || (queue->has_timer = make_stamps(queue, place)) ? &queue->ring[place] : NULL;
 }

@@ -18,7 +18,12 @@ void note_user_event(void *event, bool is_set) {
     unlock();
 }
 
-static bool may_be_gated(void) { return LOAD(unset_user_events.count); }
+static bool may_be_gated(void) {
+    lock();
+    bool any = unset_user_events.count;
+    unlock();
+    return any;
+}
 
 int64_t after_milliseconds(long milliseconds) { return raw_nanoseconds() + milliseconds * INT64_C(1000000); }
 
@@ -36,7 +41,16 @@ bool pause_before(int64_t deadline, int *polls) {
 
 // A release flushes too. Oclgrind's flush runs the queue to its end, on the calling thread and without locks.
 void flush_queue(struct queue *queue) {
-    if (LOAD(queue->references) > 0 && !(flush_blocks && (is_sweeper || may_be_gated()))) queue->next->clFlush(queue->handle);
+    if (flush_blocks && (is_sweeper || may_be_gated())) return;
+    lock();
+    struct queue held = *queue;
+    queue->is_being_flushed = held.references > 0;
+    unlock();
+    if (held.references <= 0) return;
+    held.next->clFlush(held.handle);
+    lock();
+    queue->is_being_flushed = false;
+    unlock();
 }
 
 int32_t event_status(Next next, void *event) {
@@ -83,7 +97,7 @@ int32_t set_event_callback(Next next, void *event, int32_t status, void *notify,
     if (!callback) return next->clSetEventCallback(event, status, notify, data);
     *callback = (struct callback){notify, data};
     // Oclgrind never calls back for an event that is over, which without our flush this one would not be.
-    if (flush_blocks && event && event_status(next, event) == CL_COMPLETE) return on_event(event, status, callback), CL_SUCCESS;
+    if (LOAD(flush_blocks) && event && event_status(next, event) == CL_COMPLETE) return on_event(event, status, callback), CL_SUCCESS;
     int32_t result = next->clSetEventCallback(event, status, on_event, callback);
     if (result) free(callback);
     return result;

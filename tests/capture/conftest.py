@@ -40,3 +40,16 @@ def layerless_loader(built, pocl):
     path.write_bytes(find_loader().read_bytes().replace(b"OPENCL_LAYERS", b"NO_SUCH_THING"))
     path.with_suffix("").symlink_to(path.name)
     return path
+
+
+@pytest.fixture
+def stand_in(layerless_loader, tmp_path):
+    """Builds a loader that replaces a few functions, and takes the others from a renamed copy of the real one."""
+
+    def build(name):
+        real = tmp_path / "libOpenXL.so.1"
+        real.write_bytes(layerless_loader.read_bytes().replace(b"libOpenCL.so.1", real.name.encode()))
+        flags = "-shared", "-fPIC", f'-DREAL_LOADER="{real}"', "-Wl,--no-as-needed", real, f"-Wl,-rpath,{tmp_path}"
+        return opencl.compile_program(name, tmp_path / f"{name}.so", *flags)
+
+    return build

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pyopencl
@@ -26,6 +27,19 @@ def test_two_loaders_in_one_process_each_keep_their_platforms(record, opener, tm
     assert trace.calls().name.tolist() == ["clGetPlatformIDs"] * 3
 
 
+@pytest.mark.parametrize("is_opened_first", [False, True])
+def test_a_second_loader_that_is_only_handed_the_first_ones_queue(record, is_opened_first):
+    """As CLBlast's is, under pyopencl. It is never asked for platforms, which is when it would start its layers."""
+    opening = "flush = ctypes.CDLL('libOpenCL.so.1').clFlush"
+    making = "queue = pyopencl.CommandQueue(pyopencl.create_some_context(False))"
+    steps = [opening, making] if is_opened_first else [making, opening]
+    script = "; ".join(["import ctypes, pyopencl", *steps, "print(flush(ctypes.c_void_p(queue.int_ptr)))"])
+    trace, finished = record(sys.executable, "-c", script)
+    names = trace.calls().name.tolist()
+    assert (finished.stdout, names.count("clFlush")) == ("0\n", 1)
+    assert "clGetPlatformIDs" not in names[names.index("clCreateContext") :]
+
+
 @pytest.mark.parametrize("name", ["libOpenCL.so.1", "libOpenCL.so"])
 def test_a_loader_that_ignores_layers_opened_by_name(record, opener, pocl, layerless_loader, name):
     trace, finished = record(opener, name, env=pocl | {"LD_LIBRARY_PATH": layerless_loader.parent})
@@ -47,12 +61,8 @@ def test_a_loader_chosen_by_a_script_is_named_with_the_option_that_reaches_it(re
     assert len(trace.commands())
 
 
-def test_extension_pointers_are_traced_or_named(record, scenarios, pocl, layerless_loader, tmp_path):
-    real = tmp_path / "libOpenXL.so.1"
-    real.write_bytes(layerless_loader.read_bytes().replace(b"libOpenCL.so.1", real.name.encode()))
-    flags = "-shared", "-fPIC", f'-DREAL_LOADER="{real}"', "-Wl,--no-as-needed", real, f"-Wl,-rpath,{tmp_path}"
-    driver = compile_program("extension_driver", tmp_path / "driver.so", *flags)
-    trace, finished = record(scenarios, "extensions", options=["--loader", driver])
+def test_extension_pointers_are_traced_or_named(record, scenarios, stand_in):
+    trace, finished = record(scenarios, "extensions", options=["--loader", stand_in("extension_driver")])
     assert finished.stdout == "copied\n"
     assert trace.commands()[["name", "bytes", "timed"]].to_numpy().tolist() == [["MemcpyINTEL", 64, True]]
     assert "looked up clEnqueueUnheardOfEXT, which" in warnings_of(trace)["untraced-extension"]

@@ -1,6 +1,6 @@
 """Decodes frames, and what the program said through ITT: tasks, markers, counters and pauses."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +10,20 @@ from collectors.decode.context import Context
 from collectors.native.wire import Annotation, Stream
 from trace_store.analysis.frames import FRAME_FIELDS, FRAMES_ORDER
 from trace_store.arrays import grouped, joined
-from trace_store.model import API, MARKER, NO_TIME, SAMPLE, SLICE, Array, Category, Diagnostic, Ints, Track, rows
+from trace_store.model import (
+    API,
+    DELIMITER,
+    MARKER,
+    NO_TIME,
+    SAMPLE,
+    SLICE,
+    Array,
+    Category,
+    Diagnostic,
+    Ints,
+    Track,
+    rows,
+)
 from trace_store.units import format_duration
 
 _OVERLAPPED_ORDER, _COUNTER_ORDER = 5, 25  # within a process
@@ -50,6 +63,7 @@ class Annotations:
         self._event_starts = [np.empty(0, np.int64)]
         self._pauses: list[tuple[int, int, int]] = []
         self._count = 0
+        self._shared_names = self._names_in_several_domains()
 
     def add(self) -> int:
         """Returns how many there were."""
@@ -64,6 +78,27 @@ class Annotations:
         self._add_markers()
         self._report_pauses()
         return self._count
+
+    def _names_in_several_domains(self) -> set[str]:
+        keys: set[int] = set()
+        for records in self._context.reader.records(Stream.ANNOTATIONS):
+            keys.update(np.unique(_name_keys(records)[records["kind"] <= Annotation.EVENT]).tolist())
+        text = self._context.notes.text
+        domains = Counter(name for _, name in {(text(key >> 32), text(key % 2**32)) for key in keys})
+        # The frame delimiter was chosen by its plain name.
+        return {name for name, count in domains.items() if count > 1} - {self._writer.manifest.info.get(DELIMITER)}
+
+    def _task_names(self, records: Array) -> Ints:
+        """Statistics go by name, so a name that several domains use is followed by its domain's."""
+        if not self._shared_names:
+            return self._context.task_names(records["name"])
+
+        def find(key: int) -> int:
+            domain, name = map(self._context.notes.text, divmod(key, 2**32))
+            return self._writer.name((name or "Unnamed") + f" ({domain})" * bool(domain and name in self._shared_names))
+
+        keys, which = np.unique(_name_keys(records), return_inverse=True)
+        return np.array([*map(find, keys.tolist())], np.int64)[which]
 
     def _spans(self, records: Array) -> tuple[Ints, Ints]:
         start, end = self._context.to_ns(records["time"] - records["value"]), self._context.to_ns(records["time"])
@@ -97,7 +132,7 @@ class Annotations:
         table = np.empty(len(records), SLICE)
         table["start"], table["end"] = self._spans(records)
         table["track"] = self._context.thread_tracks(records["thread"])
-        table["name"] = self._context.task_names(records["name"])
+        table["name"] = self._task_names(records)
         table["detail"] = self._plain_details(records["domain"])
         if len(apart := np.flatnonzero(records["kind"] != Annotation.TASK)):
             for pid, own in grouped(apart, self._pids(records[apart])):
@@ -137,7 +172,7 @@ class Annotations:
         text, scene = self._context.notes.text, self._context.scene
         block = block[self._context.to_ns(block["time"]) >= scene.start_ns]
         for pid, own in grouped(block, self._pids(block)):
-            for key, records in grouped(own, own["domain"].astype(np.int64) << 32 | own["name"]):
+            for key, records in grouped(own, _name_keys(own)):
                 track = Track(name=text(key % 2**32) or "Counter", kind="counter", order=_COUNTER_ORDER)
                 track.info = {"Domain": text(key >> 32)} if key >> 32 else {}
                 start, value = self._context.to_ns(records["time"]), records["value"].view(np.float64)
@@ -162,6 +197,11 @@ class Annotations:
         pids = ", ".join(map(str, sorted({pid for pid, _, _ in self._pauses})))
         message = f"The program (process {pids}) paused its own recording through ITT, for {total} in all."
         self._writer.diagnose(Diagnostic(code="paused", severity="info", message=message, count=len(spans)))
+
+
+def _name_keys(records: Array) -> Ints:
+    keys: Ints = records["domain"].astype(np.int64) << 32 | records["name"]
+    return keys
 
 
 def _with_their_metadata(blocks: Iterator[Array]) -> Iterator[Array]:

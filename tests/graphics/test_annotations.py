@@ -32,6 +32,13 @@ def test_tasks_nest_across_domains_and_carry_their_metadata(trace):
     assert not opencl.warnings_of(trace)
 
 
+def test_tasks_of_one_name_in_two_domains_are_told_apart(trace, annotated, tmp_path):
+    tasks = trace.statistics()["tasks"]
+    assert sorted(tasks.name[tasks.name.str.startswith("step")]) == ["step (first)", "step (second)"]
+    delimited, _ = opencl.record(tmp_path / "t.gpulane", annotated, options=["--frame-delimiter", "step"])
+    assert len(delimited.frames()) == 2
+
+
 def test_overlapped_tasks_may_end_out_of_order_and_on_other_threads(trace):
     first, second = (tasks_of(trace).loc[f"request {number}"] for number in (1, 2))
     assert first.start_ns < second.start_ns < first.end_ns < second.end_ns

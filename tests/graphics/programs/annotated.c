@@ -50,6 +50,9 @@ int main(int count, char **arguments) {
     ITT(task_end)(first);
     ITT(task_end)(first);  // has no beginning
 
+    BEGIN(first, "step"), ITT(task_end)(first);
+    BEGIN(second, "step"), ITT(task_end)(second);
+
     pthread_t worker;
     ITT(task_begin_overlapped)(first, ID(1), ID(0), NAME("request 1"));
     ITT(task_begin_overlapped)(first, ID(2), ID(0), NAME("request 2"));

@@ -1,1 +1,1 @@
-"""Measurements of speed and memory. Run each as `python -m benchmarks.NAME`."""
+"""Measurements of speed and memory. `python -m benchmarks` runs them, and docs/figures.md has the results."""

@@ -1,129 +1,87 @@
 """What recording costs a program, beside the Intercept Layer for OpenCL at its best setting.
 
-python -m benchmarks.capture --peer PATH/TO/cliloader
-
-It uses the first GPU, or else the first device. CPU time and memory are those of the whole process
-tree, so gpulane's include its start and the saving of the trace.
+CPU time and memory are those of the whole process tree, so gpulane's include its start and the saving of the trace.
 """
 
-import argparse
-import os
+import math
 import shutil
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks.harness import HERE, Bench, bytes_in, recording, run
+from benchmarks.table import Figure, at_most, count, duration, number, percent_over
 from trace_store.data import TraceData
 
-PEER_SETTINGS = {
-    "CLI_ToolOverheadTiming": "0",
-    "CLI_ChromeTraceBufferingBlockingCallFlush": "0",
-    "CLI_ChromeTraceBufferSize": "2000000",
-}
+LOAD = HERE / "capture_load.c"
+_SOAK_S = 10
 
 
-def build_load(folder: Path) -> Path:
-    source, flags = Path(__file__).with_name("capture_load.c"), os.environ.get("CFLAGS", "").split()
-    subprocess.run(["cc", "-O2", *flags, source, "-o", folder / "load", "-lOpenCL"], check=True)
-    return folder / "load"
+class _Cost(NamedTuple):
+    """Of one event."""
+
+    wall_s: float = math.nan  # inside the program
+    cpu_s: float = math.nan
+    bytes: float = math.nan
 
 
-def peer_command(cliloader: Path, output: Path) -> list[str | Path]:
-    return [cliloader, "-q", "-ccl", "-cdt", "--dump-dir", output]
+def _cost(bench: Bench, tool: list[object], load: Path, mode: str, amount: int) -> _Cost:
+    (output := bench.folder / "out").mkdir()
+    done = run(*tool, load, mode, amount)
+    device, figures = done.output.splitlines()[-2:]
+    if device != bench.device.name:  # the peer brings its own loader
+        raise RuntimeError(f"it ran on {device}, not on {bench.device.name}; choose the driver with OCL_ICD_VENDORS")
+    size, events = bytes_in(output), int(figures.split()[0])
+    shutil.rmtree(output)
+    return _Cost(done.last_number / 1e9, done.cpu_s / events, size / events)
 
 
-@dataclass
-class Run:
-    events: int
-    wall_ns: float  # per event, inside the program
-    cpu_ns: float  # per event
-    bytes: float  # per event
-    peak_mb: float
-    seconds: float
+def _added(what: str, found: dict[str, _Cost], field: str, most: float | None) -> Figure:
+    base, own, peer = (getattr(found.get(tool, _Cost()), field) for tool in ("untraced", "gpulane", "peer"))
+    show = number if field == "bytes" else duration
+    figure = Figure(what, show(own - base), f"peer {show(peer - base)}" + f", on {show(base)}" * bool(base))
+    return figure._replace(target=at_most((own - base) / (peer - base), most, "×")) if most else figure
 
 
-class Bench:
-    def __init__(self, folder: Path, peer: Path | None, repeats: int) -> None:
-        self._load, self._out, self._repeats = build_load(folder), folder / "out", repeats
-        self.device = ""
-        self.trace = self._out / "trace.gpulane"
-        self.tools = {"untraced": [], "gpulane": [sys.executable, "-m", "gpulane", "record", "-o", self.trace, "--"]}
-        if peer:
-            self.tools["peer"] = peer_command(peer, self._out)
+def costs(bench: Bench) -> Iterator[Figure]:
+    load, output, on_cpu = bench.compile(LOAD), bench.folder / "out", not bench.device.is_gpu
+    tools = {"untraced": [], "gpulane": recording(output / "trace.gpulane")}
+    tools |= {"peer": bench.peer_command(output)} if bench.cliloader else {}
+    run(load, "launches", 1000)  # fills the driver's kernel cache
 
-    def run(self, tool: str, mode: str, amount: int) -> Run:
-        shutil.rmtree(self._out, ignore_errors=True)
-        self._out.mkdir()
-        began = time.perf_counter()
-        command = [*self.tools[tool], self._load, mode, str(amount)]
-        process = subprocess.Popen(
-            command, env=os.environ | PEER_SETTINGS, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        )
-        device, figures = process.stdout.read().decode().splitlines()[-2:]
-        events, wall_ns = map(float, figures.split())
-        self.device = self.device or device
-        if device != self.device:  # the peer brings its own loader
-            sys.exit(f"{tool} ran on {device}, not on {self.device}; choose the driver with OCL_ICD_VENDORS")
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        process.stdout.close()
-        size = sum(path.stat().st_size for path in self._out.rglob("*") if path.is_file())
-        cpu_ns = (usage.ru_utime + usage.ru_stime) * 1e9
-        return Run(
-            int(events), wall_ns, cpu_ns / events, size / events, usage.ru_maxrss / 1e3, time.perf_counter() - began
-        )
+    def cases(mode: str, amount: int) -> dict[str, partial[_Cost]]:
+        return {name: partial(_cost, bench, tool, load, mode, amount) for name, tool in tools.items()}
 
-    def compare(self, cases: dict[str, tuple[str, str]], amount: int) -> Callable[[str, str], float]:
-        """Runs the cases in turn, so that they share the machine's moods. Gives a case's median of a figure."""
-        rounds = [{name: self.run(*case, amount) for name, case in cases.items()} for _ in range(self._repeats)]
-        return lambda name, figure: statistics.median(getattr(runs[name], figure) for runs in rounds)
+    found = bench.in_turns(cases("launches", 1000))
+    start = [
+        duration(1000 * (found.get(tool, _Cost()).cpu_s - found["untraced"].cpu_s)) for tool in ("gpulane", "peer")
+    ]
+    yield Figure("CPU added to a program of 1,000 launches", start[0], f"peer {start[1]}")
 
-    def report(self, title: str, median: Callable[[str, str], float], figure: str) -> None:
-        base = median("untraced", figure)
-        added = {tool: median(tool, figure) - base for tool in self.tools if tool != "untraced"}
-        ratio = f"  ratio {added['gpulane'] / added['peer']:.2f}" if "peer" in added else ""
-        figures = "  ".join(f"{tool} {value:+.0f}" for tool, value in added.items())
-        print(f"{title:<26} untraced {base:.0f}  {figures}{ratio}", flush=True)
+    found = bench.in_turns(cases("calls", bench.sized(3e6)))
+    yield _added("Time added to a call", found, "wall_s", 0.2)
+    yield _added("Bytes for a call", found, "bytes", 0.5)
+
+    launches = bench.sized(2e6 if on_cpu else 1.5e5)
+    itself = partial(_cost, bench, [], load, "profiled-launches", launches)
+    found = bench.in_turns(cases("launches", launches) | ({} if on_cpu else {"itself": itself}))
+    yield _added(f"CPU added to each of {count(launches)} timed launches", found, "cpu_s", 0.5 if on_cpu else None)
+    yield _added("Time added to a timed launch", found, "wall_s", None)
+    yield _added("Bytes for a launch", found, "bytes", 0.5)
+    if not on_cpu:
+        own, base = found["gpulane"].wall_s, found["itself"].wall_s
+        beside = f"profiling each launch itself {duration(base)}"
+        yield Figure("A timed launch", duration(own), beside, at_most(percent_over(own, base), 5, "%"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peer", type=Path, help="the Intercept Layer's cliloader")
-    parser.add_argument("--calls", type=int, default=5_000_000)
-    parser.add_argument("--launches", type=int, default=2_000_000)
-    parser.add_argument("--soak", type=int, default=10, help="seconds of back-to-back calls")
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-
-    with tempfile.TemporaryDirectory(dir=".", prefix=".benchmark-") as folder:
-        bench = Bench(Path(folder).absolute(), options.peer, options.repeats)
-        bench.run("untraced", "launches", 1000)  # fills the driver's kernel cache
-        print(bench.device)
-        if options.calls:
-            median = bench.compare({tool: (tool, "calls") for tool in bench.tools}, options.calls)
-            bench.report("time per call, ns", median, "wall_ns")
-            bench.report("bytes per call", median, "bytes")
-        if options.launches:
-            cases = {tool: (tool, "launches") for tool in bench.tools} | {"itself": ("untraced", "profiled-launches")}
-            median = bench.compare(cases, options.launches)
-            bench.report("CPU per launch, ns", median, "cpu_ns")
-            bench.report("time per launch, ns", median, "wall_ns")
-            bench.report("bytes per launch", median, "bytes")
-            own, traced = median("itself", "wall_ns"), median("gpulane", "wall_ns")
-            print(f"profiling each launch itself: {own:.0f} ns, {median('itself', 'cpu_ns'):.0f} ns of CPU; "
-                  f"under gpulane: {traced:.0f} ns ({traced / own - 1:+.1%})")  # fmt: skip
-        if options.soak:
-            run = bench.run("gpulane", "calls-for", options.soak)
-            data = TraceData.open(bench.trace)
-            dropped = sum(found.count for found in data.manifest.diagnostics if found.code.startswith("dropped"))
-            print(f"{options.soak} s of calls: {run.events:,} made, {dropped:,} dropped, "
-                f"largest process {run.peak_mb:.0f} MB, "
-                  f"saved {run.seconds - options.soak:.1f} s later")  # fmt: skip
-
-
-if __name__ == "__main__":
-    main()
+def soak(bench: Bench) -> Iterator[Figure]:
+    trace, seconds = bench.folder / "soak.gpulane", bench.sized(_SOAK_S)
+    done = run(*recording(trace), bench.compile(LOAD), "calls-for", seconds)
+    made, diagnostics = int(done.output.split()[-2]), TraceData.open(trace).manifest.diagnostics
+    missing = max(0, made - len(TraceData.open(trace).start))
+    said = "; ".join(found.code for found in diagnostics if found.severity == "warning")
+    yield Figure(f"Calls lost in {seconds} s of them", f"{missing:,} of {count(made)}", said, at_most(missing, 0))
+    yield Figure("The recorder's memory", f"{number(done.largest_mb)} MB", "", at_most(done.largest_mb, 300, " MB"))
+    saving = done.seconds - seconds
+    yield Figure("Saving them", duration(saving), f"{duration(saving / made)} a call")

@@ -1,48 +1,30 @@
 """How often `gpulane compare` cries wolf on repeated runs, and how often it reports a kernel with a tenth more work."""
 
-import argparse
-import os
-import shlex
-import subprocess
-import sys
-import tempfile
+from collections.abc import Iterator
 from itertools import permutations, product
-from pathlib import Path
 
+from benchmarks.harness import TESTS, Bench, recording, run
+from benchmarks.table import Figure, at_most
 from trace_store.analysis.comparison import compare
 from trace_store.data import TraceData
 
-_WORK = Path(__file__).parents[1] / "tests" / "compare" / "work.c"
-_LIMIT = 0.05
+_LIMIT, _RUNS = 0.05, 5
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=6)
-    parser.add_argument("--steps", type=int, default=10_000)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder, "work")
-        subprocess.run(["cc", *shlex.split(os.environ.get("CFLAGS", "")), _WORK, "-o", program, "-lOpenCL"], check=True)
+def figures(bench: Bench) -> Iterator[Figure]:
+    program, steps = bench.compile(TESTS / "compare" / "work.c"), 10_000 if bench.device.is_gpu else 2000
 
-        def record(steps: int) -> TraceData:
-            output = Path(folder, "run.gpulane")
-            command = [sys.executable, "-m", "gpulane", "record", "-o", output, "--force", program, str(steps)]
-            subprocess.run(command, check=True, capture_output=True)
-            return TraceData.open(output)
-
-        record(options.steps)  # fills the driver's cache
-        pairs = [(record(options.steps), record(options.steps * 11 // 10)) for _ in range(options.runs)]
-    plain, slowed = zip(*pairs, strict=True)
+    def record(steps: int) -> TraceData:
+        run(*recording(trace := bench.folder / "run.gpulane"), program, steps)
+        return TraceData.open(trace)
 
     def flagged(before: TraceData, after: TraceData) -> list[str]:
         return [found.name for found in compare([before], [after]).regressions(_LIMIT)]
 
-    alarms = [flagged(*pair) for pair in permutations(plain, 2)]
-    found = ["add" in flagged(*pair) for pair in product(plain, slowed)]
-    print(f"repeated runs with a regression: {sum(map(bool, alarms))} of {len(alarms)}", *{*sum(alarms, [])})  # noqa: RUF017
-    print(f"planted slowdowns reported: {sum(found)} of {len(found)}")
-
-
-if __name__ == "__main__":
-    main()
+    run(program, steps)  # fills the driver's cache
+    plain, slowed = zip(*[(record(steps), record(steps * 11 // 10)) for _ in range(_RUNS)], strict=True)
+    for what, wrong in (
+        ("Pairs of repeated runs with a regression", [bool(flagged(*pair)) for pair in permutations(plain, 2)]),
+        ("Planted 10% slowdowns not reported", ["add" not in flagged(*pair) for pair in product(plain, slowed)]),
+    ):
+        yield Figure(what, f"{sum(wrong)} of {len(wrong)}", "", at_most(sum(wrong), 0))

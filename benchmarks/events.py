@@ -1,17 +1,16 @@
-"""Hardware events: their truth on a real device, and what counting costs.
+"""Hardware events: their truth on a real device, and what counting costs. On NVIDIA, it needs 5 GiB.
 
-python -m benchmarks.events gpu     needs an NVIDIA GPU with 5 GiB
-python -m benchmarks.events cpu
+As a program, this file is the workload.
 """
 
-import argparse
 import json
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
-from pathlib import Path
+from collections.abc import Iterator
+
+from benchmarks.harness import GPULANE, Bench, Unavailable, run
+from benchmarks.table import Figure, at_most, duration, percent_over
 
 ITEMS, SMALL, SECTOR, ROUNDS = 1 << 25, 256, 32, 200_000
 STRIDES = {"contiguous": 1, "stride_8": 8, "stride_32": 32}
@@ -78,18 +77,13 @@ def workload(name, is_gpu):
         print(time.process_time() - time.thread_time() - began)
 
 
-def count(trace, name, is_gpu, *options):
-    """Each kernel's events, what the workload printed, and the seconds that it all took."""
-    program = [sys.executable, __file__, "gpu" if is_gpu else "cpu", "--workload", name]
-    gpulane = [sys.executable, "-m", "gpulane", "events"]
-    began = time.perf_counter()
-    done = subprocess.run(
-        [*gpulane, "--yes", "--force", "-o", trace, *options, "--", *program], stdout=subprocess.PIPE, text=True
-    )
-    took = time.perf_counter() - began
-    report = json.loads(subprocess.check_output([*gpulane, "--json", trace]))
+def count(bench, name, *options):
+    """Each kernel's events, the workload's own figure, and the seconds that it all took."""
+    trace, program = bench.folder / "counts.gpulane", [sys.executable, "-m", __name__, name, int(bench.device.is_gpu)]
+    done = run(*GPULANE, "events", "--yes", "--force", "-o", trace, *options, "--", *program)
+    report = json.loads(run(*GPULANE, "events", "--json", trace).output)
     kernels = {kernel["name"]: {event["name"]: event for event in kernel["events"]} for kernel in report["kernels"]}
-    return kernels, done.stdout.partition("\n")[0], took
+    return kernels, done.output.partition("\n")[0], done.seconds
 
 
 def predicted(items, stride):
@@ -104,57 +98,40 @@ def predicted(items, stride):
     }
 
 
-def on_gpu(folder):
-    kernels, _, took = count(folder / "strides.gpulane", "strides", True)
-    print(f"A sweep of all events: {took:.1f} s")
-    for name, stride in (STRIDES | {"small": 1}).items():
-        for event, expected in predicted(SMALL if name == "small" else ITEMS, stride).items():
-            found = kernels[name][event]["by_launch"]
-            worst = max((100 * (value / expected - 1) for value in found), key=abs)
-            print(f"  {name} {event}: predicted {expected:,}, counted {found}, worst {worst:+.2f}%")
-    for name, events in kernels.items():
-        share, reason = max((event["share"], event["name"]) for event in events.values() if event["share"] is not None)
-        print(f"  {name}: {reason} {share:.0%}; {events['bank-conflicts']['by_launch'][0]:,} bank conflicts")
-    long_launch(folder)
-    cost(folder, True, "dram-read")
-
-
-def long_launch(folder):
-    """It outlasts the buffer of samples, with as many counters as fit."""
-    events = "l1-*,l2-*,dram-*,stall-*-scoreboard,stall-wait,stall-barrier,bank-conflicts,icache-misses,other"
-    kernels, printed, _ = count(folder / "long.gpulane", "long", True, "--event", events)
-    found, expected = (kernels["rounds"][name]["total"] for name in ("l1-hits", "l1-misses")), (ROUNDS + 1) * ITEMS // 8
-    print(f"A launch of {float(printed):.1f} s: predicted {expected:,} sectors in L1, counted {sum(found):,}")
-
-
-def on_cpu(folder):
-    for _ in range(3):
-        kernels, printed, _ = count(folder / "busy.gpulane", "busy", False, "--event", "task-time")
-        cores = kernels["arithmetic"]["task-time"]["by_core"]
-        error = 100 * (sum(cores.values()) / 1e9 / float(printed) - 1)
-        print(f"Task time by core {cores} ns: {error:+.2f}% from the workers' {float(printed):.3f} s")
-    cost(folder, False, "task-time")
-
-
-def cost(folder, is_gpu, event):
-    _, printed, _ = count(folder / "tiny.gpulane", "tiny", is_gpu, "--event", event)
-    print(f"A tiny launch takes {float(printed) * 1e3:.2f} ms while {event} is counted")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["gpu", "cpu"])
-    parser.add_argument(
-        "--workload", choices=["strides", "long", "tiny", "busy"], help="be the program that is counted"
+def _error(what, found, expected, most):
+    error = max(abs(percent_over(value, expected)) for value in found)
+    return Figure(
+        what, ", ".join(f"{value:,.0f}" for value in found), f"expected {expected:,.0f}", at_most(error, most, "%")
     )
-    parser.add_argument("--keep", type=Path, help="a folder for the traces")
-    arguments = parser.parse_args()
-    if arguments.workload:
-        workload(arguments.workload, arguments.part == "gpu")
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        (on_gpu if arguments.part == "gpu" else on_cpu)(arguments.keep or Path(scratch))
+
+
+def on_gpu(bench):
+    kernels, _, took = count(bench, "strides")
+    yield Figure("A sweep of all events", duration(took))
+    for name, stride in STRIDES.items():
+        for event, expected in predicted(ITEMS, stride).items():
+            yield _error(f"`{name}`: {event}", kernels[name][event]["by_launch"], expected, 2)
+    # This launch outlasts the buffer of samples, with as many counters as fit.
+    events = "l1-*,l2-*,dram-*,stall-*-scoreboard,stall-wait,stall-barrier,bank-conflicts,icache-misses,other"
+    kernels, printed, _ = count(bench, "long", "--event", events)
+    found = sum(kernels["rounds"][name]["total"] for name in ("l1-hits", "l1-misses"))
+    yield _error(f"Sectors in L1, in a launch of {duration(float(printed))}", [found], (ROUNDS + 1) * ITEMS // 8, 2)
+
+
+def on_cpu(bench):
+    kernels, printed, _ = count(bench, "busy", "--event", "task-time")
+    found = sum(kernels["arithmetic"]["task-time"]["by_core"].values()) / 1e6
+    yield _error("Task time over all cores, against the workers' own, in ms", [found], float(printed) * 1e3, 5)
+
+
+def figures(bench: Bench) -> Iterator[Figure]:
+    if bench.device.is_gpu and "NVIDIA" not in bench.device.platform:
+        raise Unavailable("it needs an NVIDIA GPU or a CPU device")
+    yield from (on_gpu if bench.device.is_gpu else on_cpu)(bench)
+    _, printed, _ = count(bench, "tiny", "--event", "dram-read" if bench.device.is_gpu else "task-time")
+    plain = run(sys.executable, "-m", __name__, "tiny", int(bench.device.is_gpu)).last_number
+    yield Figure("A tiny launch, counted", duration(float(printed)), f"not counted {duration(plain)}")
 
 
 if __name__ == "__main__":
-    main()
+    workload(sys.argv[1], sys.argv[2] == "1")

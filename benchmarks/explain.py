@@ -1,33 +1,26 @@
-"""`gpulane explain` on traces of growing size, beside Perfetto's trace processor loading Chrome trace JSON.
+"""The whole `gpulane explain` command as traces grow, beside Perfetto loading the shape that it loads quickest.
 
-    python -m benchmarks.explain FOLDER [--commands N]... [--shape S]... [--script perfetto_load.js --bundle BUNDLE]
-
-The made-up traces are kept in FOLDER. Each command has two calls, and one more if it is waited for.
-Each time is the best of three.
+Each command has two calls, and one more if it is waited for.
 """
 
-import argparse
-import json
-import os
-import subprocess
-import sys
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import formats, synthetic
-from trace_store.data import TraceData
+from benchmarks.harness import GPULANE, Bench, run
+from benchmarks.table import Figure, at_most, count, duration, number
 from trace_store.model import COMMAND, SLICE, Category, Field, Track, rows
 from trace_store.writer import TraceWriter
 
-_BLOCK, _RUNS = 1 << 19, 3
+_BLOCK = 1 << 19
 _WAIT_EVERY = {"queued": 1024, "blocking": 1}  # the best and the worst case for walking the critical path
 
 
-def generate(path: Path, commands: int, wait_every: int) -> None:
+def generate(path: Path, commands: int, wait_every: int, seed: int) -> None:
     """One thread that launches kernels on one queue."""
-    random, now = np.random.default_rng(0), synthetic.START_NS
+    random, now = np.random.default_rng(seed), synthetic.START_NS
     with TraceWriter(path.parent) as writer:
         process = writer.track(Track(name="Process", kind="group", role="process"))
         thread = writer.track(Track(name="Thread", kind="slices", role="thread", parent=process))
@@ -60,51 +53,23 @@ def generate(path: Path, commands: int, wait_every: int) -> None:
         writer.save(path)
 
 
-def trace_of(folder: Path, shape: str, commands: int) -> Path:
-    if shape == "threads":  # nine of them, with nested tasks, which makes about 4.5 slices for each command
-        return synthetic.cached(folder, commands * 41 // 9)
-    if not (path := folder / f"explain-{shape}-{commands}.gpulane").exists():
-        generate(path, commands, _WAIT_EVERY[shape])
-    return path
+def figures(bench: Bench) -> Iterator[Figure]:
+    def explained(shape: str, commands: int) -> tuple[float, float]:
+        if shape == "threads":  # nine of them, with nested tasks, which makes about 4.5 slices for each command
+            made = bench.input(".gpulane", synthetic.generate, commands * 41 // 9, 50, 20)
+        else:
+            made = bench.input(".gpulane", generate, commands, _WAIT_EVERY[shape])
+        with made as path:
+            return min(run(*GPULANE, "explain", "--json", path)[:3:2] for _ in range(2))
 
-
-def measure(path: Path) -> tuple[float, int]:
-    """The seconds and peak MB of the whole command."""
-    command = [sys.executable, "-m", "gpulane", "explain", "--json", str(path)]
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=quiet), 0)
-    if status:
-        sys.exit("gpulane explain failed")
-    return time.perf_counter() - start, usage.ru_maxrss >> 10
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--commands", type=lambda text: int(float(text)), action="append")
-    parser.add_argument("--shape", choices=[*_WAIT_EVERY, "threads"], action="append")
-    parser.add_argument("--script", type=Path)
-    parser.add_argument("--bundle", type=Path, help="the folder with Perfetto's engine_bundle.js")
-    parser.add_argument("--generate", action="store_true", help="only make the traces")
-    options = parser.parse_args()
-    if options.script:
-        peer = formats.generated(options.folder, "bare", 5_000_000)  # the shape that it loads fastest
-        if not options.generate:
-            command = ["node", "--no-liftoff", options.script, options.bundle, peer]
-            loads = (json.loads(subprocess.check_output(command)) for _ in range(_RUNS))
-            loaded = min(loads, key=lambda load: load["load_s"])
-            print(f"Perfetto loads 5,000,000 events in {loaded['load_s']:.2f} s and {loaded['peak_mb']:,} MB")
-    for shape in options.shape or [*_WAIT_EVERY, "threads"]:
-        for commands in options.commands or (1_000_000, 3_000_000, 10_000_000):
-            path = trace_of(options.folder, shape, commands)
-            if not options.generate:
-                (seconds, megabytes), count = (
-                    min(measure(path) for _ in range(_RUNS)),
-                    TraceData.open(path).command_count,
-                )
-                print(f"{shape:<9} {count:>11,} commands {seconds:6.2f} s {megabytes:6,} MB", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    with bench.input(".json", formats.generate, "bare", events := bench.sized(formats.EVENTS)) as trace:
+        peer = bench.ask_perfetto(trace)["load_s"]
+    commands = bench.sized(1e7)
+    for shape in (*_WAIT_EVERY, "threads"):
+        (tenth, _), (seconds, megabytes) = explained(shape, commands // 10), explained(shape, commands)
+        own, beside = (
+            f"{duration(seconds)}, {number(megabytes)} MB",
+            f"Perfetto, {count(events)} events {duration(peer)}",
+        )
+        yield Figure(f"{count(commands)} commands, {shape}", own, beside, at_most(seconds / peer, 1, "×"))
+        yield Figure("… a tenth of them", duration(tenth), "", at_most(seconds / tenth, 10, "×"))

@@ -1,39 +1,18 @@
-"""Import, opening and statistics by name, beside Perfetto's trace processor on the same Chrome trace JSON.
+"""Import, opening and statistics by name, beside Perfetto's trace processor on the same Chrome trace JSON."""
 
-    python -m benchmarks.formats FOLDER --script perfetto_load.js --bundle BUNDLE [--events N] [--shape S]...
-
-The script is run as `node --no-liftoff SCRIPT BUNDLE TRACE`, and prints {"load_s", "query_s", "peak_mb"}.
-Generated traces stay in FOLDER and are used again; `--generate` only makes them.
-"""
-
-import argparse
-import json
 import random
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
 
-import psutil
-
-_OPEN_AND_ASK = """
-import json, sys, time
-from pathlib import Path
-from trace_store import overview
+from benchmarks import table
+from benchmarks.harness import GPULANE, Bench, fresh, run
+from benchmarks.table import Figure, at_least, at_most, duration
 from trace_store.analysis.statistics import range_statistics
 from trace_store.data import TraceData
-began = time.perf_counter()
-data = TraceData.open(Path(sys.argv[1]))
-opened = time.perf_counter()
-for table in range_statistics(data).tables.values():
-    for column in table.columns:
-        if column.key in ("name", "count", "total_ns", "min_ns", "max_ns"):
-            table.values(column.key)
-print(json.dumps({"open_s": opened - began, "query_s": time.perf_counter() - opened}))
-"""
+
+EVENTS = 5_000_000
 
 
 def _us(nanoseconds: int) -> str:
@@ -115,69 +94,42 @@ def kineto(rng: random.Random) -> Iterator[str]:
 SHAPES = {shape.__name__: shape for shape in (complete, bare, begin_end, kineto)}
 
 
-def generated(folder: Path, shape: str, events: int) -> Path:
-    path = folder / f"{shape}-{events}.json"
-    if not path.exists():
-        lines = islice(SHAPES[shape](random.Random(1)), events)
-        with path.with_suffix(".part").open("w") as file:
-            file.write('{"traceEvents":[\n' + next(lines))
-            file.writelines(",\n" + line for line in lines)
-            file.write("\n]}\n")
-        path.with_suffix(".part").rename(path)
-    return path
+def generate(path: Path, shape: str, events: int, seed: int) -> None:
+    lines = islice(SHAPES[shape](random.Random(seed)), events)
+    with path.with_suffix(".part").open("w") as file:
+        file.write('{"traceEvents":[\n' + next(lines))
+        file.writelines(",\n" + line for line in lines)
+        file.write("\n]}\n")
+    path.with_suffix(".part").rename(path)
 
 
-def _timed(command: list[str | Path]) -> tuple[float, float]:
-    """Seconds from start to exit, and the sum of the peak resident megabytes of the process and its children."""
-    began, peaks = time.perf_counter(), {}
-    process = subprocess.Popen(command)
-    while process.poll() is None:
-        with suppress(psutil.Error, OSError, IndexError):
-            for pid in [process.pid, *(child.pid for child in psutil.Process(process.pid).children())]:
-                peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.25)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - began, sum(peaks.values()) / 1024
+def _open_and_ask(path: Path) -> tuple[float, float]:
+    began = time.perf_counter()
+    data = TraceData.open(path)
+    opened = time.perf_counter()
+    for found in range_statistics(data).tables.values():
+        for column in found.columns:
+            if column.key in ("name", "count", "total_ns", "min_ns", "max_ns"):
+                found.values(column.key)
+    return opened - began, time.perf_counter() - opened
 
 
-def measure(trace: Path, script: Path, bundle: Path) -> None:
-    saved = trace.with_suffix(".gpulane")
-    saved.unlink(missing_ok=True)
-    with trace.open("rb") as file:  # so that both find it in the page cache
-        while file.read(1 << 20):
-            pass
-    seconds, megabytes = _timed([sys.executable, "-m", "gpulane", "convert", trace, "-o", saved])
-    ours = json.loads(subprocess.check_output([sys.executable, "-c", _OPEN_AND_ASK, saved]))
-    saved.unlink()
-    peer = json.loads(subprocess.check_output(["node", "--no-liftoff", script, bundle, trace]))
-    print(f"{trace.name}, {trace.stat().st_size >> 20} MB")
-    for label, own, other in [
-        ("import, s", seconds, peer["load_s"]),
-        ("peak memory, MB", megabytes, peer["peak_mb"]),
-        ("opening again, s", ours["open_s"], peer["load_s"]),
-        ("statistics by name, s", ours["query_s"], peer["query_s"]),
-    ]:
-        print(f"  {label:<22} gpulane {own:9.3f}   Perfetto {other:9.3f}   {other / own:7.1f} times", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--script", type=Path)
-    parser.add_argument("--bundle", type=Path, help="the folder with Perfetto's engine_bundle.js")
-    parser.add_argument("--events", type=int, default=5_000_000)
-    parser.add_argument("--shape", choices=SHAPES, action="append")
-    parser.add_argument("--generate", action="store_true")
-    options = parser.parse_args()
-    if not options.generate and not (options.script and options.bundle):
-        parser.error("--script and --bundle are needed, unless with --generate")
-    for shape in options.shape or SHAPES:
-        trace = generated(options.folder, shape, options.events)
-        if not options.generate:
-            measure(trace, options.script, options.bundle)
-
-
-if __name__ == "__main__":
-    main()
+def beside_perfetto(bench: Bench) -> Iterator[Figure]:
+    """The import is the whole command, on every core, and its memory is the sum over its processes."""
+    events, saved = bench.sized(EVENTS), bench.folder / "saved.gpulane"
+    for shape in SHAPES:
+        with bench.input(".json", generate, shape, events) as trace:
+            own = run(*GPULANE, "convert", trace, "-o", saved)
+            open_s, query_s = fresh(_open_and_ask, saved)
+            saved.unlink()
+            peer = bench.ask_perfetto(trace)
+        for what, seconds, peer_s, times in (
+            (f"{table.count(events)} events, {shape}: import", own.seconds, peer["load_s"], 2),
+            ("… opening again", open_s, peer["load_s"], 20),
+            ("… statistics by name", query_s, peer["query_s"], 20),
+        ):
+            yield Figure(
+                what, duration(seconds), f"Perfetto {duration(peer_s)}", at_least(peer_s / seconds, times, "×")
+            )
+        memory = f"{table.number(own.total_mb)} MB", f"Perfetto {table.number(peer['peak_mb'])} MB"
+        yield Figure("… memory to import", *memory, at_most(own.total_mb / peer["peak_mb"], 0.5, "×"))

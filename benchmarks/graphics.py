@@ -1,58 +1,41 @@
 """What tracing adds to an ITT task and to graphics calls, beside an OpenCL call, and to a frame at 60 a second."""
 
-import argparse
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator
 
+from benchmarks.harness import HERE, Bench, recording, run
+from benchmarks.table import Figure, at_most, duration, percent_over
 from tests.graphics.tools import PROGRAMS, itt_flags
 
-FRAME_NS = 1e9 / 60
-CALLS = {"opencl": "clSetKernelArg", "itt": "ITT task", "opengl": "glDrawArrays", "vulkan": "vkCmdExecuteCommands"}
-TIMED = {"opengl-batch": "glClear and glFinish", "vulkan-submit": "vkQueueSubmit and wait"}
+FRAME_S = 1 / 60
+CALLS = {"itt": "an ITT task", "opengl": "`glDrawArrays`", "vulkan": "`vkCmdExecuteCommands`"}
+TIMED = {"opengl-batch": "a timed OpenGL batch", "vulkan-submit": "a timed Vulkan submission"}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=2_000_000)
-    parser.add_argument("--frames", type=int, default=120)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
+def figures(bench: Bench) -> Iterator[Figure]:
+    libraries = ["-l:libEGL.so.1", "-l:libOpenGL.so.0", "-l:libvulkan.so.1"]
+    load = bench.compile(HERE / "graphics_load.c", f"-I{PROGRAMS}", *itt_flags(bench.folder), *libraries)
+    recorder = recording(bench.folder / "trace.gpulane")
 
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        load = folder / "load"
-        flags = [*os.environ.get("CFLAGS", "").split(), f"-I{PROGRAMS}", *itt_flags(folder)]
-        libraries = ["-lOpenCL", "-l:libEGL.so.1", "-l:libOpenGL.so.0", "-l:libvulkan.so.1"]
-        subprocess.run(
-            ["cc", "-O2", Path(__file__).with_name("graphics_load.c"), *flags, *libraries, "-o", load], check=True
+    def plain_and_added(*arguments: object) -> tuple[float, float]:
+        found = bench.in_turns(
+            {
+                "plain": lambda: run(load, *arguments).last_number / 1e9,
+                "traced": lambda: run(*recorder, load, *arguments).last_number / 1e9,
+            }
         )
-        recorder = [sys.executable, "-m", "gpulane", "record", "--force", "-o", folder / "trace.gpulane", "--"]
+        return found["plain"], found["traced"] - found["plain"]
 
-        def run(*command: object) -> float:
-            return float(subprocess.check_output([*map(str, command)], stderr=subprocess.DEVNULL))
+    _, opencl = plain_and_added("opencl", bench.sized(1e6))
+    for mode, title in CALLS.items():
+        _, added = plain_and_added(mode, bench.sized(1e6))
+        beside = f"an OpenCL call {duration(opencl)}"
+        yield Figure(f"Time added to {title}", duration(added), beside, at_most(added / opencl, 2, "×"))
+    for mode, title in TIMED.items():
+        plain, added = plain_and_added(mode, bench.sized(1000))
+        beside = f"on {duration(plain)}; an OpenCL call {duration(opencl)}"
+        yield Figure(f"Time added to {title} and its wait", duration(added), beside, at_most(added / opencl, 2, "×"))
 
-        def compare(*arguments: object) -> tuple[float, float]:
-            """Medians, untraced and traced. They take turns, so that they share the machine's moods."""
-            rounds = [(run(load, *arguments), run(*recorder, load, *arguments)) for _ in range(options.repeats)]
-            plain, traced = map(statistics.median, zip(*rounds, strict=True))
-            return plain, traced
-
-        added = {}
-        for mode, title in (CALLS | TIMED).items():
-            plain, traced = compare(mode, options.calls if mode in CALLS else 2000)
-            added[mode] = traced - plain
-            ratio = f"  {added[mode] / added['opencl']:.2f} of an OpenCL call's" * (mode in CALLS)
-            print(f"{title:<24} untraced {plain:7.0f} ns  traced {added[mode]:+7.0f} ns{ratio}", flush=True)
-
-        busy_ns = max(0, round(FRAME_NS - run(load, "frames", 30)))
-        plain, traced = compare("frames", options.frames, busy_ns)
-        rates = f"untraced {1e9 / plain:.2f}/s  traced {1e9 / traced:.2f}/s  {plain / traced - 1:+.2%}"
-        print(f"{'frames of 1,000 draws':<24} {rates}")
-
-
-if __name__ == "__main__":
-    main()
+    busy_ns = max(0, round(1e9 * FRAME_S - run(load, "frames", 30).last_number))
+    plain, added = plain_and_added("frames", bench.sized(60), busy_ns)
+    own, beside = f"{1 / (plain + added):.2f} a second", f"untraced {1 / plain:.2f}"
+    yield Figure("Frames of 1,000 OpenGL draws", own, beside, at_most(percent_over(plain + added, plain), 2, "%"))

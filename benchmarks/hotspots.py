@@ -1,12 +1,14 @@
 """How much `hotspots` slows kernels down, by the device's own clock, and that their results stay the same."""
 
-import argparse
 import statistics
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
+from benchmarks.harness import Bench, fresh
+from benchmarks.table import Figure, at_most, duration, number
 from collectors.kernels.base import Kernel, Launch
 from collectors.kernels.device import name_of
 from collectors.kernels.rewrite.compiler import build
@@ -67,23 +69,21 @@ def measure(queue: cl.CommandQueue, name: str, side: int, repeats: int) -> tuple
     return statistics.median(times[0][1:]), statistics.median(times[1][1:]), np.array_equal(*results)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", default=list(cases(0)))
-    parser.add_argument("--platform", default="Portable", help="part of its name")
-    parser.add_argument("--repeats", type=int, default=15)
-    chosen = parser.parse_args()
-    device = next(found for found in cl.get_platforms() if chosen.platform in found.name).get_devices()[0]
+def _measure_all(platform: str, side: int, repeats: int) -> dict[str, tuple[float, float, bool]]:
+    device = next(found for found in cl.get_platforms() if found.name == platform).get_devices()[0]
     queue = cl.CommandQueue(cl.Context([device]), properties=cl.command_queue_properties.PROFILING_ENABLE)
-    print(f"{device.name}, driver {device.driver_version}")
-    slowdowns = []
-    for name in chosen.kernels:
-        plain, counted, same = measure(queue, name, 2048 if device.type & cl.device_type.CPU else 8192, chosen.repeats)
-        slowdowns.append(counted / plain)
-        verdict = "" if same else "  THE RESULTS DIFFER"
-        print(f"{name:12}{plain / 1e3:10.0f} µs{counted / 1e3:10.0f} µs{slowdowns[-1]:7.2f}×{verdict}", flush=True)
-    print(f"geometric mean {statistics.geometric_mean(slowdowns):.2f}×, worst {max(slowdowns):.2f}×")
+    return {name: measure(queue, name, side, repeats) for name in cases(0)}
 
 
-if __name__ == "__main__":
-    main()
+def figures(bench: Bench) -> Iterator[Figure]:
+    is_gpu = bench.device.is_gpu
+    found = fresh(_measure_all, bench.device.platform, 8192 if is_gpu else 2048, 5 * bench.repeats)
+    slowdowns = {name: counted / plain for name, (plain, counted, _) in found.items()}
+    mean, worst = statistics.geometric_mean(slowdowns.values()), max(slowdowns, key=slowdowns.__getitem__)
+    each = ", ".join(f"{name} {slowdown:.2f}" for name, slowdown in slowdowns.items())
+    target = at_most(mean, 1.25 if is_gpu else 1.5, "×")
+    yield Figure(f"Slowdown of {len(found)} kernels, geometric mean", f"{number(mean)}×", each, target)
+    plain, counted = (duration(time / 1e9) for time in found[worst][:2])
+    yield Figure(f"… the worst, {worst}", counted, f"plain {plain}", at_most(slowdowns[worst], 3, "×"))
+    differing = [name for name, (*_, is_same) in found.items() if not is_same]
+    yield Figure("… whose results differ", ", ".join(differing) or "none", "", at_most(len(differing), 0))

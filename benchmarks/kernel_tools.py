@@ -1,16 +1,20 @@
-"""What the memory, cache, races and workgroups tools cost, beside Oclgrind's race detector on the same program.
+"""What each tool of `gpulane kernels` costs, beside Oclgrind's race detector on the same program.
 
-Each figure is the program's wall time from start to report. Kernels' own slowdowns come from the traces.
+Each time is the program's, from its start to the report. The first run fills the compilers' caches, if they are
+empty. As a program, this file is the workload.
 """
 
-import argparse
+import math
 import shutil
-import subprocess
 import sys
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
-TOOLS = ("memory", "cache", "races", "workgroups")
+from benchmarks.harness import GPULANE, Bench, fresh, recording, run
+from benchmarks.table import Figure, at_most, duration, number
+
+TOOLS = ("hotspots", "workgroups", "memory", "cache", "races")
+_SMALL, _LARGE, _LAUNCHES = 128, 512, 3
 SOURCE = """
 __kernel void saxpy(__global const float *x, __global float *y, int n) {
     int id = get_global_id(1) * n + get_global_id(0);
@@ -65,46 +69,38 @@ def workload(side: int, launches: int, platform: str) -> None:
             kernel(queue, (side, side), (16, 16), *buffers, np.int32(side)).wait()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--side", type=int, default=1024, help="of the square of work-items; 64 or more, in 16s")
-    parser.add_argument("--launches", type=int, default=3, help="of each kernel")
-    parser.add_argument("--platform", default="Portable", help="a part of its name")
-    parser.add_argument("--runs", type=int, default=2, help="the last counts; the first fills the compilers' caches")
-    parser.add_argument("--oclgrind", action="store_true", help="time it too; that takes minutes beyond --side 256")
-    parser.add_argument("--keep", type=Path, help="a folder for the traces")
-    parser.add_argument("--workload", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.workload:
-        return workload(options.side, options.launches, options.platform)
+def _kernel_times(path: Path) -> tuple[dict[str, float], int]:
+    """Each kernel's quickest launch, and the number of races and overruns that were reported."""
     import gpulane
-    from trace_store.scratch import Scratch
 
-    program = [sys.executable, __file__, "--workload", f"--side={options.side}", f"--launches={options.launches}"]
+    kernels = (trace := gpulane.open(path)).commands().query("kind == 'kernel'")
+    return (kernels.end_ns - kernels.start_ns).groupby(kernels.name.astype(str)).min().to_dict(), len(trace.faults())
 
-    def seconds(*command: object, runs: int = options.runs) -> float:
-        for _ in range(runs):
-            start = time.perf_counter()
-            subprocess.run([*map(str, command)], check=True, capture_output=True)
-        return time.perf_counter() - start
 
-    with Scratch() as scratch:
-        folder, plain = options.keep or scratch, None
-        folder.mkdir(exist_ok=True)
-        for tool in ("", *TOOLS):
-            path = folder / f"{tool or 'plain'}.gpulane"
-            how = ["kernels", "--tool", tool] if tool else ["record"]
-            recorder = [sys.executable, "-m", "gpulane", *how, "--force", "-o", path, "--"]
-            took = seconds(*recorder, *program, f"--platform={options.platform}")
-            trace = gpulane.open(path)
-            kernels = trace.commands().query("kind == 'kernel'")
-            times = (kernels.end_ns - kernels.start_ns).groupby(kernels.name.astype(str)).min()
-            plain = times if plain is None else plain
-            slowdowns = "  ".join(f"{name} {ratio:.1f}×" for name, ratio in (times / plain).items())
-            print(f"{tool or 'no tool':<11} {took:6.2f} s  {slowdowns}  faults: {len(trace.faults())}", flush=True)
-    if options.oclgrind and shutil.which("oclgrind"):
-        print(f"{'Oclgrind':<11} {seconds('oclgrind', '--data-races', *program, '--platform=Oclgrind', runs=1):6.2f} s")
+def figures(bench: Bench) -> Iterator[Figure]:
+    def program(side: int, platform: str = bench.device.platform) -> list[object]:
+        return [sys.executable, "-m", __name__, side, _LAUNCHES, platform]
+
+    trace, large = bench.folder / "trace.gpulane", max(64, round(_LARGE * bench.scale**0.5 / 16) * 16)
+    peer = (
+        run("oclgrind", "--data-races", *program(_SMALL, "Oclgrind")).seconds if shutil.which("oclgrind") else math.nan
+    )
+    plain: dict[str, float] = {}
+    for tool in ("", *TOOLS):
+        command = [*GPULANE, "kernels", "--tool", tool, "--force", "-o", trace, "--"] if tool else recording(trace)
+        runs = [run(*command, *program(side)) for side in (_SMALL, large)]
+        times, faults = fresh(_kernel_times, trace)
+        plain = plain or times
+        slowdowns = sorted(times[name] / plain[name] for name in plain)
+        beside = (
+            f"kernels {number(slowdowns[0])} to {number(slowdowns[-1])}× slower"
+            if tool
+            else f"Oclgrind, {_SMALL}²: {duration(peer)}"
+        )
+        what = f"`{tool or 'record'}`, {_SMALL}² and {large}² work-items"
+        yield Figure(what, ", ".join(duration(done.seconds) for done in runs), beside)
+    yield Figure("Races reported in these sound kernels", str(faults), "", at_most(faults, 0))
 
 
 if __name__ == "__main__":
-    main()
+    workload(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

@@ -1,26 +1,26 @@
-"""Measures the System Analyzer and the HUD on a real session, in real windows on a private X server.
+"""The System Analyzer and the HUD on a real session, in real windows on a private X server."""
 
-python -m benchmarks.live_window                 the charts' lag, and each one's share of a core
-python -m benchmarks.live_window --minutes 20    also their memory over that long
-"""
-
-import argparse
 import os
+import shutil
 import sys
-import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import numpy as np
 import psutil
 
+from benchmarks.harness import Bench, Unavailable
+from benchmarks.table import Figure, at_most, number, percent_over
 from collectors.live import client
 from collectors.live.protocol import Hello, Launch
 from collectors.profile import Metrics, Profile, Tracing
 from tests.monitor.desktop import HERE, XDG_FOLDERS, Driven, Screen, end_processes_of
+from trace_store.scratch import Scratch
 
 HUD = ["Frame time", "Device busy", "Kernel time", "Program CPU load"]
-WARM_UP_S = 10
+WARM_UP_S, MEASURED_S, SOAK_S = 4, 5, 1200
 # After each paint has gone to the X server: the time, and when the newest kernel that it shows ended.
 WATCH_PAINTS = """
 from time import CLOCK_MONOTONIC_RAW, clock_gettime
@@ -58,24 +58,14 @@ def lags_ms(window: Driven, name: str, began_ns: int, seconds: float) -> np.ndar
     return (painted[np.searchsorted(newest, moments)] - began_ns / 1e9 - moments) * 1e3
 
 
-def report_memory(windows: dict[str, Driven], minutes: int) -> None:
-    print("\nResident memory, MiB\n" + "minute".rjust(8) + "".join(name.rjust(18) for name in windows))
-    for minute in range(minutes + 1):
-        if minute % max(1, minutes // 10) == 0:
-            sizes = [psutil.Process(window.process.pid).memory_info().rss / 2**20 for window in windows.values()]
-            print(f"{minute:8}" + "".join(f"{size:18.1f}" for size in sizes), flush=True)
-        for _ in range(60 * (minute < minutes)):
-            time.sleep(1)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seconds", type=float, default=15, help="for each figure")
-    parser.add_argument("--minutes", type=int, default=0)
-    options = parser.parse_args()
+@contextmanager
+def _session() -> Iterator[tuple[Hello, Callable[[str], Driven]]]:
+    """A program that launches about 320 kernels a second, and a way to open a window on it."""
+    if not shutil.which("Xvfb"):
+        raise Unavailable("Xvfb is not installed")
     with ExitStack() as stack:
-        home = stack.enter_context(tempfile.TemporaryDirectory())
-        os.environ.update(dict.fromkeys(XDG_FOLDERS, home))
+        home = str(stack.enter_context(Scratch()))  # short enough for a socket's path
+        stack.enter_context(patch.dict(os.environ, dict.fromkeys(XDG_FOLDERS, home)))
         stack.callback(end_processes_of, home)
         screen = stack.enter_context(Screen("1920x1080"))
         profile = Profile(tracing=Tracing(frame_delimiter="clFinish"), metrics=Metrics(hud=HUD))
@@ -90,19 +80,37 @@ def main() -> None:
             time.sleep(WARM_UP_S)
             return window
 
-        print(f"{'':16}{'CPU, % of a core':>18}{'lag, ms: median':>18}{'99%':>6}{'most':>6}")
-        for name in TARGETS if options.seconds else ():
+        yield hello, open_window
+
+
+def figures(bench: Bench) -> Iterator[Figure]:
+    seconds = max(2, bench.sized(MEASURED_S))
+    with _session() as (hello, open_window):
+        for name in TARGETS:
             window = open_window(name)
-            share = psutil.Process(window.process.pid).cpu_percent(options.seconds)
-            median, usual, most = np.percentile(lags_ms(window, name, hello.began_ns, options.seconds), [50, 99, 100])
-            print(f"{name:16}{share:18.1f}{median:18.0f}{usual:6.0f}{most:6.0f}", flush=True)
+            share = psutil.Process(window.process.pid).cpu_percent(seconds)
+            median, most = np.percentile(lags_ms(window, name, hello.began_ns, seconds), [50, 100])
             sys.stderr.write(window.close())
-        if options.minutes:
-            windows = {name: open_window(name) for name in TARGETS}
-            report_memory(windows, options.minutes)
-            for window in windows.values():
-                sys.stderr.write(window.close())
+            load = Figure(f"{name}: share of a core", f"{share:.1f}%")
+            yield load._replace(target=at_most(share, 5, "%")) if name == "HUD" else load
+            yield Figure(
+                f"{name}: lag, median and worst", f"{median:.0f}, {most:.0f} ms", "", at_most(most, 100, " ms")
+            )
 
 
-if __name__ == "__main__":
-    main()
+def soak(bench: Bench) -> Iterator[Figure]:
+    """Memory counts as flat if it grows by under 5% in the second half."""
+    with _session() as (hello, open_window):
+        windows = {name: open_window(name) for name in TARGETS}
+        program = psutil.Process(hello.pid)
+        processes = {name: psutil.Process(window.process.pid) for name, window in windows.items()}
+        processes |= {"Session": program.parent(), "Program": program}
+        sizes = []
+        for _ in range(2):
+            time.sleep(bench.sized(SOAK_S) / 2)
+            sizes.append([process.memory_info().rss / 1e6 for process in processes.values()])
+        for name, halfway, last in zip(processes, *sizes, strict=True):
+            beside, growth = f"halfway {number(halfway)} MB", at_most(percent_over(last, halfway), 5, "%")
+            yield Figure(f"{name}: memory after {bench.sized(SOAK_S)} s", f"{number(last)} MB", beside, growth)
+        for window in windows.values():
+            sys.stderr.write(window.close())

@@ -1,48 +1,31 @@
-"""GPU metrics: their truth and cost on a real GPU, and the speed of what is computed from them.
+"""GPU metrics: their truth and cost on an NVIDIA GPU with 5 GiB, and the speed of what is computed from them."""
 
-python benchmarks/metrics.py gpu [--seconds 60]     needs an NVIDIA GPU with 5 GiB
-python benchmarks/metrics.py slowdown [--runs 9]    likewise
-python benchmarks/metrics.py host
-"""
-
-import argparse
-import subprocess
+import math
 import sys
-import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import psutil
-from metrics_workload import COPY_BYTES
 
+from benchmarks.harness import HERE, Bench, Unavailable, fresh, recording, run, seconds_of
+from benchmarks.metrics_workload import COPY_BYTES
+from benchmarks.table import Figure, at_least, at_most, count, duration, number, percent_over
 from collectors.sources.base import Device, Options, Scene
 from collectors.sources.gpu.command_times import CommandTimes
 from collectors.sources.gpu.nvidia.cupti import gpus
 from trace_store import formats
-from trace_store.analysis.metrics import energy, kernel_metrics, metrics_during
+from trace_store.analysis.metrics import kernel_metrics, metrics_during
 from trace_store.data import TraceData
 from trace_store.model import COMMAND, SAMPLE, Category, Track, rows
 from trace_store.writer import TraceWriter
 
-WORKLOAD = [sys.executable, str(Path(__file__).with_name("metrics_workload.py"))]
-
-
-def run(*workload, trace=None, options=()):
-    """The seconds that the workload's rounds took, and the sampler's share of a core meanwhile."""
-    record = [sys.executable, "-m", "gpulane", "record", "--force", "-o", str(trace), *options, "--"] if trace else []
-    process = psutil.Popen([*record, *WORKLOAD, *map(str, workload)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    readings, sampler = [], None
-    while process.poll() is None:
-        time.sleep(0.25)
-        with suppress(psutil.Error):
-            sampler = sampler or next((c for c in process.children() if ".counters" in " ".join(c.cmdline())), None)
-            if sampler:
-                readings.append((time.monotonic(), sum(sampler.cpu_times()[:2])))
-    wall, used = np.subtract(readings[-2], readings[3]) if len(readings) > 6 else (1, np.nan)
-    return float(process.stdout.readline()), used / wall
+WORKLOAD = [sys.executable, HERE / "metrics_workload.py"]
+_CHARACTERS = {"copy": "Stalled", "arithmetic": "Active", "few_groups": "Idle"}
+_ROUND_S = 0.0147  # on an H100, with its pauses
+_MARGIN_NS = 400_000  # the pauses around each kernel are longer
 
 
 def counter(data, name):
@@ -62,72 +45,63 @@ def launches(data, name):
     return [(int(data.start[row]), int(data.end(row))) for row in found if not data.status[row]]
 
 
-def report_truth(data):
-    for name, readings in kernel_metrics(data, data.start_ns, data.end_ns).items():
-        print(f"  {data.names[name]}:", ", ".join(f"{r.name} {r.value:.4g}" for r in readings))
-    margin = 400_000  # the pauses around each kernel are longer
+def truth(data: TraceData) -> Iterator[Figure]:
+    means = {data.names[name]: found for name, found in kernel_metrics(data, data.start_ns, data.end_ns).items()}
+    for kernel, state in _CHARACTERS.items():
+        share = next(reading.value for reading in means[kernel] if reading.name.endswith(state))
+        yield Figure(f"… `{kernel}`: {state}", f"{share:.1f}%", "", at_least(share, 50, "%"))
     for name in ("GPU memory reads", "GPU memory writes"):
-        samples = counter(data, name)
-        moved = np.array([area(samples, a - margin, b + margin) / 1e9 for a, b in launches(data, "copy")[1:]])
-        errors = np.nanpercentile(100 * (moved / COPY_BYTES - 1), [0, 50, 100])
-        print(f"  {name} of a copy, % off the truth: least, median, most {np.round(errors, 2)}")
+        samples, copies = counter(data, name), launches(data, "copy")[1:]
+        moved = np.array([area(samples, start - _MARGIN_NS, end + _MARGIN_NS) / 1e9 for start, end in copies])
+        error = np.nanmax(np.abs(percent_over(moved, COPY_BYTES)))
+        yield Figure(f"… {name} of a copy, worst error", f"{error:.2f}%", "", at_most(error, 2, "%"))
     # The busy time in a window across a kernel's edge tells where the counters saw that edge.
-    busy = counter(data, "GPU busy")
-    offsets = np.array(
-        [
-            (margin - area(busy, a - margin, a + margin) / 100, area(busy, b - margin, b + margin) / 100 - margin)
-            for a, b in launches(data, "arithmetic")[1:]
-        ]
+    busy, edges = counter(data, "GPU busy"), launches(data, "arithmetic")[1:]
+    seen = [[area(busy, edge - _MARGIN_NS, edge + _MARGIN_NS) / 100 for edge in pair] for pair in edges]
+    offsets, period = np.abs(np.array(seen) - _MARGIN_NS) / 1e9, np.median(np.diff(busy[0])) / 1e9
+    first, last = np.nanmax(offsets[:10]), np.nanmax(offsets[-10:])
+    own, target = f"{duration(first)}, {duration(last)}", at_most(max(first, last) / period, 1, " sample")
+    yield Figure("… metric edge from kernel edge, at the start and the end", own, "", target)
+    lost = sum(found.count for found in data.manifest.diagnostics if found.code == "samples-lost")
+    yield Figure("… samples lost", f"{lost} of {len(busy[0]):,}", "", at_most(lost, 0))
+
+
+def on_gpu(bench: Bench) -> Iterator[Figure]:
+    if "NVIDIA" not in bench.device.platform:
+        raise Unavailable("it needs an NVIDIA GPU")
+    trace, readings = bench.folder / "metrics.gpulane", []
+
+    def watch(recorder: psutil.Process) -> None:
+        samplers = (child for child in recorder.children() if ".counters" in " ".join(child.cmdline()))
+        readings.extend((time.monotonic(), sum(sampler.cpu_times()[:2])) for sampler in samplers)
+
+    run(*recording(trace), *WORKLOAD, "--rounds", bench.sized(60 / _ROUND_S), "--pause", 0.002, watch=watch)
+    wall, used = np.subtract(readings[-2], readings[3]) if len(readings) > 6 else (1, math.nan)
+    peer = fresh(peer_share, trace) if find_spec("cupti") else math.nan
+    share = number(used / wall), f"cupti-python {number(peer)}", at_most(used / wall, 0.5)
+    yield Figure("Default period: the sampler's share of a core", *share)
+    yield from truth(TraceData.open(trace))
+    done = run(*recording(trace, "--metric-period", "10us"), *WORKLOAD, "--rounds", 30, "--pause", 0.002)
+    yield Figure("10 µs period: the whole command", duration(done.seconds))
+    yield from truth(TraceData.open(trace))
+
+    program = [*WORKLOAD, "--rounds", 60, "--no-upload"]
+    ways = {"plain": program, "recorded": [*recording(trace), *program]}
+    took = bench.in_turns({name: lambda way=way: run(*way).last_number for name, way in ways.items()})
+    slowdown = percent_over(took["recorded"], took["plain"])
+    yield Figure(
+        "Slowdown of 1.5 ms kernels", f"{slowdown:+.1f}%", f"on {duration(took['plain'])}", at_most(slowdown, 2, "%")
     )
-    for label, part in (("first 10", offsets[:10]), ("last 10", offsets[-10:]), ("all", offsets)):
-        middle, worst = np.nanmedian(part, axis=0) / 1e3, np.nanmax(np.abs(part)) / 1e3
-        print(f"  metric edge − kernel edge, {label}: start {middle[0]:.1f}, end {middle[1]:.1f}, worst {worst:.1f} µs")
-    lost = sum(d.count for d in data.manifest.diagnostics if d.code == "samples-lost")
-    steps = np.diff(busy[0][1:-1])
-    print(f"  {len(steps):,} samples over {(data.end_ns - data.start_ns) / 1e9:.1f} s, {lost} lost;", end=" ")
-    print(f"{np.median(steps) / 1e3:.1f} µs apart, at most {steps.max() / 1e3:.1f}")
-    print("  energy:", ", ".join(f"{r.name} {r.value:.0f} J" for r in energy(data, data.start_ns, data.end_ns)))
 
 
-def on_gpu(folder, seconds):
-    trace = folder / "long.gpulane"
-    print("Default period")
-    _, share = run("--rounds", int(seconds / 0.0147), "--pause", 0.002, trace=trace)
-    report_truth(TraceData.open(trace))
-    print(f"  sampler: {share:.2f} of a core; trace: {trace.stat().st_size / 1e6:.0f} MB")
-
-    print("10 µs period")
-    run("--rounds", 30, "--pause", 0.002, trace=folder / "fine.gpulane", options=["--metric-period", "10us"])
-    report_truth(TraceData.open(folder / "fine.gpulane"))
-
-    if find_spec("cupti"):
-        print(f"NVIDIA's cupti-python with the same counters: {peer_share(TraceData.open(trace)):.2f} of a core")
-
-
-def slowdown(folder, repeats):
-    """The ways take turns, and each run is set against the unrecorded one of its turn."""
-    ways = {"not recorded": {}, "--metric none": {"options": ["--metric", "none"]}, "default": {"options": []}}
-    loads = {
-        "Back-to-back kernels": ["--rounds", 60, "--no-upload"],
-        "Tiny kernels, each waited for": ["--rounds", 15_000, "--tiny"],
-    }
-    for title, workload in loads.items():
-        trace = folder / "timed.gpulane"
-        took = np.array(
-            [[run(*workload, trace=way and trace, **way)[0] for way in ways.values()] for _ in range(repeats)]
-        )
-        print(f"{title}: {np.median(took[:, 0]):.3f} s unrecorded. Slowdown in {repeats} turns: least, median, most")
-        for way, against in ((1, 0), (2, 0), (2, 1)):
-            percents = np.percentile(100 * (took[:, way] / took[:, against] - 1), [0, 50, 100])
-            print(f"  {[*ways][way]} against {[*ways][against]}:", ", ".join(f"{one:+.2f}%" for one in percents))
-
-
-def peer_share(data):
+def peer_share(trace: Path) -> float:
     """Decodes and evaluates as often as gpulane does, into no larger an image."""
     gpus()  # loads the version of CUPTI that the package needs
     from cupti.pm_sampling import Collector
 
-    names = sorted({t.info["Counter"].split()[-1] for t in data.tracks if t.source == "CUPTI PM sampling"})
+    names = sorted(
+        {t.info["Counter"].split()[-1] for t in TraceData.open(trace).tracks if t.source == "CUPTI PM sampling"}
+    )
     collector = Collector()
     collector.enable()
     collector.configure(metrics=names, hardware_buffer_size=64 << 20, sampling_interval=100_000)
@@ -144,72 +118,42 @@ def peer_share(data):
     return share
 
 
-def timed(label, action, count=1, unit="ms"):
-    began = time.perf_counter()
-    result = action()
-    print(f"{label}: {(time.perf_counter() - began) / count * {'ms': 1e3, 'ns': 1e9}[unit]:.2f} {unit}")
-    return result
+def _write_commands(path: Path, commands: int, samples: int, seed: int) -> float:
+    """Four queues and ten counters. Returns the seconds that deriving tracks from the commands' times took."""
+    random = np.random.default_rng(seed)
+    with TraceWriter(path.parent) as writer:
+        device = writer.track(Track(name="Device", kind="group", role="device"))
+        names = [*(writer.name(f"kernel {n}", Category.KERNEL) for n in range(9)), writer.name("read", Category.READ)]
+        for _ in range(4):
+            track = writer.track(Track(name="Queue", kind="queue", role="queue", parent=device))
+            edges = np.cumsum(random.integers(1, 60_000, commands // 4 * 2))
+            start, end, name = edges[::2], edges[1::2], random.choice(names, commands // 4)
+            times = {"start": start, "end": end, "queued": start - 40_000, "submit": start}
+            writer.add(rows(COMMAND, track=track, name=name, bytes=4096 * (name == names[-1]), **times))
+        scene = Scene(writer, 0, int(end[-1]), devices={device: Device(name="", is_cpu=False, compute_units=1)})
+        seconds = seconds_of(CommandTimes(path.parent, Options()).save, scene)
+        for n in range(10):
+            track = writer.track(Track(name=f"Counter {n}", kind="counter", parent=device, period_ns=100_000))
+            writer.add(rows(SAMPLE, track=track, start=np.arange(samples) * 100_000, value=random.random(samples)))
+        writer.save(path)
+    return seconds
 
 
-def on_host(folder, commands=4_000_000, samples=600_000):
-    random = np.random.default_rng(1)
-    for queues in (1, 4):
-        with TraceWriter(folder) as writer:
-            device = writer.track(Track(name="Device", kind="group", role="device"))
-            names = [writer.name(f"kernel {n}", Category.KERNEL) for n in range(9)] + [
-                writer.name("read", Category.READ)
-            ]
-            for _ in range(queues):
-                track = writer.track(Track(name="Queue", kind="queue", role="queue", parent=device))
-                edges = np.cumsum(random.integers(1, 15_000 * queues, 2 * commands // queues))
-                start, end, name = edges[::2], edges[1::2], random.choice(names, commands // queues)
-                times = {"start": start, "end": end, "queued": start - 40_000, "submit": start}
-                writer.add(rows(COMMAND, track=track, name=name, bytes=4096 * (name == names[-1]), **times))
-            scene = Scene(writer, 0, int(end[-1]), devices={device: Device(name="", is_cpu=False, compute_units=1)})
-            source = CommandTimes(folder, Options())
-            timed(f"Tracks from command times, {queues} queues, a command", lambda: source.save(scene), commands, "ns")  # noqa: B023
-            added = sum(
-                len(block) for n in range(track + 2, len(writer.manifest.tracks)) for block in writer.read_back(n)
-            )
-            print(f"  {16 * added / commands:.2f} bytes a command")
-            for n in range(10):
-                track = writer.track(Track(name=f"Counter {n}", kind="counter", parent=device, period_ns=100_000))
-                writer.add(rows(SAMPLE, track=track, start=np.arange(samples) * 100_000, value=random.random(samples)))
-            writer.save(folder / "large.gpulane", overwrite=True)
-    data = TraceData.open(folder / "large.gpulane")
-    timed(f"Kernel means of 10 counters, {commands:,} commands", lambda: kernel_metrics(data, 0, data.end_ns))
-    timed("Kernel means over 100 ms", lambda: kernel_metrics(data, 10**10, 10**10 + 10**8))
-    timed("Means during one command", lambda: metrics_during(data, commands // 2))
-
-    table = folder / "metrics.csv"
-    header = [
-        "GpuTime[ns]",
-        "EuActive[%]",
-        "EuStall[%]",
-        *(f"Counter{n}[events]" for n in range(40)),
-        "QueryBeginTime[ns]",
-    ]
-    values = random.integers(0, 10**6, (200_000, len(header)))
+def _import_table(folder: Path, lines: int, seed: int) -> tuple[int, float]:
+    table, counters = folder / "metrics.csv", [f"Counter{n}[events]" for n in range(40)]
+    header = ["GpuTime[ns]", "EuActive[%]", "EuStall[%]", *counters, "QueryBeginTime[ns]"]
+    values = np.random.default_rng(seed).integers(0, 10**6, (lines, len(header)))
     values[:, 0], values[:, -1] = 50_000, 50_000 * np.arange(1, len(values) + 1)
     np.savetxt(table, values, "%d", ",", header=",".join(header), comments="")
-    size = table.stat().st_size / 1e6
-    timed(f"Import of a {size:.0f} MB metric CSV", lambda: formats.import_file(table, folder / "csv.gpulane", True))
+    return table.stat().st_size, seconds_of(formats.import_file, table, folder / "csv.gpulane", True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", choices=["gpu", "slowdown", "host"])
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--runs", type=int, default=9, help="of each timing")
-    parser.add_argument("--keep", type=Path, help="a folder for the traces")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = arguments.keep or Path(scratch)
-        if arguments.part == "slowdown":
-            slowdown(folder, arguments.runs)
-        else:
-            on_gpu(folder, arguments.seconds) if arguments.part == "gpu" else on_host(folder)
-
-
-if __name__ == "__main__":
-    main()
+def on_host(bench: Bench) -> Iterator[Figure]:
+    path, commands = bench.folder / "large.gpulane", bench.sized(4e6)
+    seconds = fresh(_write_commands, path, commands, bench.sized(6e5), bench.seed)
+    yield Figure("Tracks from command times, for each command", duration(seconds / commands))
+    data = TraceData.open(path)
+    whole, one = seconds_of(kernel_metrics, data, 0, data.end_ns), seconds_of(metrics_during, data, commands // 2)
+    yield Figure(f"Means of 10 counters over {count(commands)} commands", duration(whole), f"over one {duration(one)}")
+    size, seconds = fresh(_import_table, bench.folder, bench.sized(2e5), bench.seed)
+    yield Figure(f"Import of a metric table of {number(size / 1e6)} MB", duration(seconds))

@@ -1,64 +1,36 @@
-"""Times capture and replay, and follows their memory, on launches of several sizes.
+"""Capture and replay of launches that each change one buffer, beside the program alone."""
 
-python -m benchmarks.replay                    on the first device
-python -m benchmarks.replay --platform NVIDIA
-"""
-
-import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
-import psutil
+import gpulane
+from benchmarks.harness import GPULANE, TESTS, Bench, fresh, run, seconds_of
+from benchmarks.table import Figure, at_most, duration, number
 
-PROGRAM = [sys.executable, Path(__file__).parents[1] / "tests" / "replay" / "program.py", "large"]
-GPULANE = [sys.executable, "-m", "gpulane"]
-CASES = ((1, 1), (1, 200), (16, 16), (256, 1))  # MiB of the one buffer, and launches
-
-
-def measure(command, environment):
-    """Seconds, the most anonymous memory of any one process in MiB, and what it printed."""
-    most, began = 0, time.perf_counter()
-    with tempfile.TemporaryFile() as output:
-        process = psutil.Popen(command, env=environment, stdout=output, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                for one in (process, *process.children(recursive=True)):
-                    most = max(most, (memory := one.memory_info()).rss - memory.shared)
-            time.sleep(0.02)
-        seconds = time.perf_counter() - began
-        if process.returncode:
-            sys.exit(f"{command} ended with status {process.returncode}")
-        output.seek(0)
-        return seconds, most >> 20, output.read()
+PROGRAM = [sys.executable, TESTS / "replay" / "program.py", "large"]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--platform", default="", help="part of its name")
-    arguments = parser.parse_args()
-    print("| Launches | Program | With capture | File | Replay | Most memory: program, capture, replay |")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "capture.gpulane")
-        for mebibytes, count in CASES:
-            environment = os.environ | {"PLATFORM": arguments.platform, "MIB": str(mebibytes), "TIMES": str(count)}
-            measure(PROGRAM, environment)  # fills the driver's cache
-            capturing = [*GPULANE, "kernels", "--tool", "capture", "--launches", "1-", "--force", "-o", path, "--"]
-            replaying = [*GPULANE, "replay", path, "--json", "--repeats", "1"]
-            runs = [measure(command, environment) for command in (PROGRAM, capturing + PROGRAM, replaying)]
-            assert [result["verdict"] for result in json.loads(runs[2][2])["results"]] == ["identical"] * count
-            plain, captured, replayed = (f"{seconds:.2f} s" for seconds, _, _ in runs)
-            memory, size = ", ".join(str(most) for _, most, _ in runs), path.stat().st_size >> 20
-            print(
-                f"| {count} × {mebibytes} MiB | {plain} | {captured} | {size} MiB | {replayed} | {memory} MiB |",
-                flush=True,
-            )
+def _in_api(path: Path) -> float:
+    capture = gpulane.open_capture(path)
+    with patch("gpulane.replaying.say"):
+        return seconds_of(lambda: capture.replay(repeats=1))
 
 
-if __name__ == "__main__":
-    main()
+def figures(bench: Bench) -> Iterator[Figure]:
+    path, differing = bench.folder / "capture.gpulane", 0
+    capturing = [*GPULANE, "kernels", "--tool", "capture", "--launches", "1-", "--force", "-o", path, "--"]
+    for mebibytes, launches in ((1, 1), (1, bench.sized(200)), (min(1024, bench.sized(256)), 1)):
+        variables = {"PLATFORM": bench.device.platform, "MIB": mebibytes, "TIMES": launches}
+        _, plain, captured = (run(*tool, *PROGRAM, **variables) for tool in ([], [], capturing))
+        replayed = run(*GPULANE, "replay", path, "--json", "--repeats", 1)
+        differing += launches - sum(
+            result["verdict"] == "identical" for result in json.loads(replayed.output)["results"]
+        )
+        times = ", ".join(map(duration, (captured.seconds, replayed.seconds, fresh(_in_api, path))))
+        own = f"{times}; {number(captured.largest_mb)} MB to capture"
+        beside = f"the program {duration(plain.seconds)}, {number(plain.largest_mb)} MB"
+        yield Figure(f"{launches} × {mebibytes} MiB: capture, replay, replay in the API", own, beside)
+    yield Figure("Replays whose output differs", str(differing), "", at_most(differing, 0))

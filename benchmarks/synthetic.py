@@ -1,10 +1,9 @@
-"""Writes a seeded, made-up trace of any size, shaped like a recording: `python -m benchmarks.synthetic --help`.
+"""Writes a seeded, made-up trace of any size, shaped like a recording.
 
 Threads run in frames. Each frame holds tasks, each task holds API calls, and some calls enqueue a command, which may
 wait for the one before. Every third thread makes bare calls. Each thread feeds one queue, and queues share devices.
 """
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -135,19 +134,3 @@ def generate(path: Path, events: int, names: int = 50, tracks: int = 20, seed: i
             events -= generator.add_frames(np.arange(frames, frames + count), events)
             frames += count
         writer.save(path, overwrite=True)
-
-
-def cached(folder: Path, events: int, names: int = 50, tracks: int = 20) -> Path:
-    """The trace of that shape in `folder`, which is generated if it is not there yet."""
-    path = folder / f"synthetic-{events}-events-{names}-names-{tracks}-tracks.gpulane"
-    if not path.exists():
-        generate(path, events, names, tracks)
-    return path
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("path", type=Path)
-    for option, default in (("events", 1_000_000), ("names", 50), ("tracks", 20), ("seed", 0)):
-        parser.add_argument(f"--{option}", type=lambda text: int(float(text)), default=default)
-    generate(**vars(parser.parse_args()))

@@ -1,21 +1,15 @@
-"""Checks `explain` on programs with one planted problem each, and its predicted savings against their fixed twins.
+"""Checks `explain` on programs with one planted problem each, and its predicted savings against their fixed twins."""
 
-    python -m benchmarks.twins FOLDER [--scale S] [--case NAME]... [--cpu] [--judge-only]
-
-Recordings and their times are kept in FOLDER, so that they can be judged again, or on another machine.
-"""
-
-import argparse
-import os
-import shlex
-import subprocess
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.harness import HERE, Bench, recording, run
+from benchmarks.table import Figure, at_most, duration, percent_over
 from trace_store.analysis.explain import explain, what_if
 from trace_store.data import TraceData
-from trace_store.units import format_duration
+
+_SIZE = 0.75  # multiplies each program's turns, and the work in each
 
 
 class Case(NamedTuple):
@@ -50,22 +44,14 @@ CASES = {
 VARIANTS = ("planted", "fixed")
 
 
-def build(folder: Path) -> Path:
-    flags = shlex.split(os.environ.get("CFLAGS", ""))
-    source = Path(__file__).with_suffix(".c")
-    subprocess.run(["cc", "-O1", *flags, source, "-o", folder / "twins", "-lOpenCL"], check=True)
-    return folder / "twins"
-
-
-def record(program: Path, name: str, scale: float) -> None:
+def record(program: Path, name: str) -> None:
     folder, case = program.parent, CASES[name]
     profile = folder / "profile.toml"
     profile.write_text(f"[tracing]\ngpu_metrics = {str(case.metrics).lower()}\n")
     for variant in VARIANTS:
         trace = folder / f"{name}-{variant}.gpulane"
-        recorder = [sys.executable, "-m", "gpulane", "record", "--force", "--profile", str(profile), "-o", str(trace)]
-        command = [*recorder, *case.options, "--", str(program), name, variant, str(scale)]
-        trace.with_suffix(".ns").write_bytes(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        done = run(*recording(trace, "--profile", profile, *case.options), program, name, variant, _SIZE)
+        trace.with_suffix(".ns").write_text(done.output)
 
 
 class Outcome(NamedTuple):
@@ -89,35 +75,18 @@ def judge(folder: Path, name: str) -> Outcome:
     return Outcome(before.bound_by, codes, left, slow, predicted, slow - fast)
 
 
-def line(name: str, outcome: Outcome) -> str:
-    case, (bound_by, codes, left, took, predicted, measured) = CASES[name], outcome
-    right = bound_by == case.bound_by and "".join(codes[:1]) == case.finding and case.finding not in left
-    error = f"{predicted / measured - 1:+.0%}" if measured > 0.02 * took else "–"  # any less is noise
-    times = " ".join(f"{format_duration(time):>9}" for time in (took, predicted, measured))
-    found = f"{' '.join(codes) or 'none'} | {' '.join(left) or 'none'}"
-    return f"{name:<18} {'right' if right else 'WRONG'} {bound_by:<9} {times} {error:>6}  {found}"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies each program's turns, and the work in each")
-    parser.add_argument("--case", action="append", choices=CASES)
-    parser.add_argument("--cpu", action="store_true", help="leave out the problems that a CPU device cannot have")
-    parser.add_argument("--judge-only", action="store_true")
-    options = parser.parse_args()
-    folder = options.folder.resolve()
-    names = [name for name in options.case or CASES if not (options.cpu and CASES[name].needs_gpu)]
-    if not options.judge_only:
-        folder.mkdir(parents=True, exist_ok=True)
-        program = build(folder)
-        subprocess.run([program, "slow_startup", "fixed", str(options.scale)], check=True)  # fills the driver's cache
-        for name in names:
-            record(program, name, options.scale)
-    print(f"{'':<24} {'bound by':<9} {'took':>9} {'predicted':>9} {'measured':>9} {'error':>6}  findings | the twin's")
-    for name in names:
-        print(line(name, judge(folder, name)), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def figures(bench: Bench) -> Iterator[Figure]:
+    """Savings are judged on a GPU only, and only where they stand out from the noise."""
+    program, wrong = bench.compile(HERE / "twins.c", "-O1"), []
+    run(program, "slow_startup", "fixed", _SIZE)  # fills the driver's cache
+    cases = {name: case for name, case in CASES.items() if bench.device.is_gpu or not case.needs_gpu}
+    for name, case in cases.items():
+        record(program, name)
+        bound_by, codes, left, took, predicted, measured = judge(bench.folder, name)
+        if (bound_by, "".join(codes[:1])) != (case.bound_by, case.finding) or case.finding in left:
+            wrong.append(f"{name} ({bound_by}; {' '.join(codes)})")
+        if bench.device.is_gpu and measured > 0.02 * took:
+            beside, error = f"measured {duration(measured / 1e9)}", abs(percent_over(predicted, measured))
+            yield Figure(f"{name}: predicted saving", duration(predicted / 1e9), beside, at_most(error, 20, "%"))
+    own = f"{len(wrong)} of {len(cases)}"
+    yield Figure("Programs with a wrong verdict or top finding", own, ", ".join(wrong), at_most(len(wrong), 0))

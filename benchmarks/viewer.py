@@ -1,46 +1,45 @@
-"""Times the Platform Analyzer through its real window at 1080p: `python -m benchmarks.viewer FOLDER`.
+"""The Platform Analyzer through its real window at 1080p, on a small and a large trace of one shape.
 
 Each trace is opened in a new process. Frames come from one seeded tour, the same for every size: zoom from the whole
 trace to single events, pan, scroll and zoom out, with labels, counters and arrows on. A frame runs from the input
-event until the window is painted. Without a display, Qt paints offscreen.
+event until the window is painted.
 """
 
-import argparse
-import json
-import os
 import random
-import subprocess
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-_SHAPES = {"plain": (50, 20), "names": (100_000, 20), "tracks": (50, 5000)}  # names, tracks
+import numpy as np
+from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtGui import QWheelEvent
+
+from analyzer_gui.state.tracks import section_of
+from analyzer_gui.state.view import Event
+from analyzer_gui.theme import running_application
+from benchmarks import synthetic
+from benchmarks.harness import Bench, fresh, memory_kb
+from benchmarks.table import Figure, at_most, count, duration, number
+from benchmarks.windows import open_window
+
 _DIVES, _CLOSEST_NS = 4, 100_000
+_SMALL, _LARGE = 100_000, 100_000_000
 
 
-def _measure(path: Path, launched: float) -> dict[str, float]:
-    import numpy as np
-    from PySide6.QtCore import QPoint, QPointF, Qt
-    from PySide6.QtGui import QWheelEvent
-    from PySide6.QtWidgets import QApplication
+class _Tour(NamedTuple):
+    first_picture_s: float  # from the start of the process
+    frame_s: float  # the 99th percentile
+    statistics_s: float  # the worst, with redrawing the window
+    search_s: float  # likewise
+    anonymous_mb: float
 
-    from analyzer_gui.state.saved import Settings
-    from analyzer_gui.state.tracks import section_of
-    from analyzer_gui.state.view import Event
-    from analyzer_gui.window import Window
 
-    application = QApplication(["gpulane"])
-    window = Window(Settings(), remember=False)
-    window.resize(1920, 1080)
-    window.open(path)
-    window.show()
-    timeline = window.tabs.timeline
-    while not timeline.lanes.composer.placed:
-        application.processEvents()
-    first_picture = time.time() - launched
-
-    document, lanes, chance = timeline.document, timeline.lanes, random.Random(0)
+def _tour(path: Path, launched: float, seed: int) -> _Tour:
+    window, application = open_window(path), running_application()
+    timeline, first_picture = window.tabs.timeline, time.time() - launched
+    document, lanes, chance = timeline.document, timeline.lanes, random.Random(seed)
     view, data = document.view, document.data
     times: dict[str, list[float]] = {"frame": [], "statistics": [], "search": []}
 
@@ -48,7 +47,7 @@ def _measure(path: Path, launched: float) -> dict[str, float]:
         began = time.perf_counter()
         work()
         application.processEvents()
-        times[kind].append(1000 * (time.perf_counter() - began))
+        times[kind].append(time.perf_counter() - began)
 
     def wheel(point: QPointF, steps: float, modifier: Qt.KeyboardModifier) -> None:
         turn, place = QPoint(0, round(120 * steps)), (point, lanes.mapToGlobal(point))
@@ -70,7 +69,7 @@ def _measure(path: Path, launched: float) -> dict[str, float]:
     document.show_section("all arrows", True)
     for section in ("queues", "threads", "counters"):  # so that each kind is in sight, however many tracks there are
         with document.arranging():
-            for track in [number for number, own in enumerate(data.tracks) if section_of(own) == section][:2]:
+            for track in [index for index, own in enumerate(data.tracks) if section_of(own) == section][:2]:
                 view.tree.toggle_pin(track)
     for dive in range(_DIVES):
         point, steps = QPointF(chance.uniform(0.1, 0.9) * lanes.width(), 100), 0
@@ -100,48 +99,30 @@ def _measure(path: Path, launched: float) -> dict[str, float]:
         timed("search", lambda text=text, mode=mode: window.search.look_for(text, mode))
         timed("search", lambda: document.step_through_matches(True))
 
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines() if "Rss" in line)
+    anonymous_mb = memory_kb("RssAnon") / 1e3
     window.close()
-    return {
-        "first picture, ms": 1000 * first_picture,
-        "frame median, ms": np.median(times["frame"]),
-        "frame p99, ms": np.percentile(times["frame"], 99),
-        "statistics median, ms": np.median(times["statistics"]),
-        "statistics worst, ms": max(times["statistics"]),
-        "search worst, ms": max(times["search"]),
-        "anonymous memory, MB": int(status["RssAnon"].split()[0]) / 1000,
-    }
+    frame = np.percentile(times["frame"], 99)
+    return _Tour(first_picture, frame, max(times["statistics"]), max(times["search"]), anonymous_mb)
 
 
-def _run(path: Path) -> dict[str, float]:
-    environment = {"QT_QPA_PLATFORM": "xcb" if os.environ.get("DISPLAY") else "offscreen"} | dict(os.environ)
-    command = [sys.executable, "-m", "benchmarks.viewer", str(path), "--launched", str(time.time())]
-    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+def _figures(names: int, tracks: int, bench: Bench) -> Iterator[Figure]:
+    def toured(events: int) -> _Tour:
+        with bench.input(".gpulane", synthetic.generate, events, names, tracks) as path:
+            return fresh(_tour, path, time.time(), bench.seed)
+
+    small, large = toured(_SMALL), toured(events := bench.sized(_LARGE))
+    for what, field in (
+        (f"{count(events)} events, {names:,} names, {tracks:,} tracks: first picture", "first_picture_s"),
+        ("… frame, p99", "frame_s"),
+        ("… range statistics, worst", "statistics_s"),
+        ("… search, worst", "search_s"),
+    ):
+        own, base = getattr(large, field), getattr(small, field)
+        is_relative = field in ("first_picture_s", "frame_s")
+        target = at_most(own / base, 2, "×") if is_relative else at_most(1e3 * own, 100, " ms")
+        yield Figure(what, duration(own), f"{count(_SMALL)} events {duration(base)}", target)
+    memory = f"{number(large.anonymous_mb)} MB", f"{count(_SMALL)} events {number(small.anonymous_mb)} MB"
+    yield Figure("… anonymous memory", *memory, at_most(large.anonymous_mb, 300, " MB"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the synthetic traces are kept; 100M events take 5 GB each")
-    parser.add_argument("--events", type=float, default=1e8)
-    parser.add_argument("--shape", choices=_SHAPES, action="append")
-    parser.add_argument("--launched", type=float, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.launched:
-        print(json.dumps(_measure(options.folder, options.launched)))
-        return
-
-    from benchmarks.synthetic import cached
-
-    for shape in options.shape or _SHAPES:
-        paths = [cached(options.folder, int(events), *_SHAPES[shape]) for events in (1e5, options.events)]
-        with paths[1].open("rb") as file:  # warms the cache
-            while file.read(1 << 24):
-                pass
-        small, large = map(_run, paths)
-        print(f"{'{:,} names, {:,} tracks'.format(*_SHAPES[shape]):28}{100_000:>12,}{int(options.events):>14,}   ratio")
-        for figure in small:
-            print(f"  {figure:26}{small[figure]:12.1f}{large[figure]:14.1f}{large[figure] / small[figure]:8.2f}")
-
-
-if __name__ == "__main__":
-    main()
+plain, many_names, many_tracks = partial(_figures, 50, 20), partial(_figures, 100_000, 20), partial(_figures, 50, 5000)

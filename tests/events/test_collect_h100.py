@@ -1,4 +1,4 @@
-"""The counts of a sweep on an H100, which `python -m benchmarks.events gpu` made. Its timeline is left out."""
+"""The counts of a sweep on an H100, which `python -m benchmarks --only events` made. Its timeline is left out."""
 
 import json
 from pathlib import Path

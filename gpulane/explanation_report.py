@@ -11,7 +11,17 @@ from typing import TextIO
 import msgspec
 
 from gpulane.text_tables import aligned, elided, printable, side_by_side
-from trace_store.analysis.explain.model import DeviceIdle, Example, Explanation, Finding, Prediction, Rank, Share
+from trace_store.analysis.explain.model import (
+    NO_BREAK,
+    DeviceIdle,
+    Example,
+    Explanation,
+    Finding,
+    Prediction,
+    Rank,
+    Share,
+    unbroken,
+)
 from trace_store.analysis.explain.verdict import percent
 from trace_store.units import counted, format_duration
 
@@ -54,7 +64,7 @@ def print_text(
 def _wrapped(text: str, first: str, rest: str | None = None) -> list[str]:
     width = min(max(shutil.get_terminal_size((120, 0)).columns, 60), 120)
     wrapper = textwrap.TextWrapper(width, first, rest or first, break_long_words=False, break_on_hyphens=False)
-    return wrapper.wrap(printable(text))
+    return [line.replace(NO_BREAK, " ") for line in wrapper.wrap(unbroken(printable(text)))]
 
 
 def _split_lines(split: list[Share]) -> Iterator[str]:

@@ -13,7 +13,11 @@ from trace_store.writer import TraceWriter
 US, MS = 1000, 1_000_000
 START = 1_700_000_000 * 10**9
 CALL_NS, LAUNCH_NS, WAKE_NS = 1 * US, 5 * US, 3 * US
-_FUNCTIONS = {Category.KERNEL: "clEnqueueNDRangeKernel", Category.READ: "clEnqueueReadBuffer"}
+_FUNCTIONS = {
+    Category.KERNEL: "clEnqueueNDRangeKernel",
+    Category.READ: "clEnqueueReadBuffer",
+    Category.WRITE: "clEnqueueWriteBuffer",
+}
 
 
 @dataclass

@@ -1,15 +1,19 @@
 """`gpulane explain`, on recordings and on other tools' files."""
 
+import io
 import json
+import re
 import shlex
 
 import pytest
 
 from collectors.loading import load
+from gpulane.explanation_report import print_text
 from tests.explain.simulator import MS, simple
 from tests.explain.test_critical_path import assert_adds_up
 from tests.support import run_gpulane
 from trace_store.analysis.explain import explain
+from trace_store.model import Category
 
 
 def explained(*arguments):
@@ -65,6 +69,23 @@ def test_bad_options_get_a_clear_error(h100, options, message):
     finished = run_gpulane("explain", h100 / "leak-fixed.gpulane", *options)
     assert finished.returncode == 1
     assert message in finished.stderr
+
+
+@pytest.mark.parametrize(("kind", "step"), [(Category.READ, "read them at once"), (Category.WRITE, "kernel arguments")])
+def test_the_step_for_tiny_transfers_fits_their_direction(tmp_path, kind, step):
+    machine, thread, queue = simple(tmp_path)
+    for _ in range(100):
+        thread.enqueue(queue, "transfer", 1000, kind, blocking=True, size=4)
+    (finding,) = explain(machine.save()).explanation.findings
+    assert step in finding.next_step
+
+
+def test_no_line_ends_between_a_time_and_its_unit(h100, monkeypatch):
+    explanation = explain(load(h100 / "hitches-planted.gpulane")).explanation
+    for width in range(60, 120):
+        monkeypatch.setenv("COLUMNS", str(width))
+        print_text(explanation, None, h100, 0, text := io.StringIO())
+        assert not re.search(r"\n +[nµm]?s\b|\xa0", text.getvalue())
 
 
 def test_a_long_signature_is_shown_by_its_function(tmp_path):

@@ -80,7 +80,7 @@ def turn_to(ui, title):
 def test_the_verdict_follows_the_selected_range(explained):
     ui = explained()
     verdict = ui.window.summary.verdict
-    assert verdict.headline.text() == explain(ui.document.data).explanation.headline
+    assert verdict.headline.text().split() == explain(ui.document.data).explanation.headline.split()
     assert "Kernels 150 ms 75.0%" in causes(ui)
     bar = pixels_of(verdict.bar)[7]
     assert (bar == ui.paints.causes[Cause.KERNELS]).mean() == pytest.approx(0.75, abs=0.02)

@@ -8,7 +8,7 @@ from analyzer_gui import markup
 from analyzer_gui.panes.base import Caption, browser
 from analyzer_gui.theme import current_theme
 from trace_store.analysis.events import format_share
-from trace_store.analysis.explain.model import Explanation, Share
+from trace_store.analysis.explain.model import Explanation, Share, unbroken
 from trace_store.units import format_duration
 
 _BAR_HEIGHT = 14
@@ -71,9 +71,7 @@ class Verdict(QWidget):
 
     def show_explanation(self, explanation: Explanation, scope: str) -> None:
         self.scope.setText(scope)
-        self.headline.setText(
-            explanation.headline if len(explanation.headline) < 240 else explanation.headline[:240] + "…"
-        )
+        self.headline.setText(unbroken(explanation.headline))
         self.bar.split = [share for share in explanation.split if share.time_ns]
         self.bar.update()
         rows = "".join(

@@ -1,6 +1,7 @@
 """What an explanation is made of. Times are nanoseconds on the trace's axis. See docs/explain.md."""
 
 import math
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
@@ -11,6 +12,7 @@ import numpy as np
 from trace_store.model import NO_TRACK, Array
 from trace_store.units import counted, format_duration
 
+NO_BREAK = "\N{NO-BREAK SPACE}"
 Bound = Literal["host", "kernels", "transfers", "launches", "builds"]
 
 
@@ -35,6 +37,11 @@ class Cause(IntEnum):
 
 
 _LABELS = ["Host code", "Kernels", "Transfers", "Launch overhead", "Builds", "Start and exit", "Not recorded"]
+
+
+def unbroken(text: str) -> str:
+    """So that no line ends between a time and its unit."""
+    return re.sub(r"(?<=\d) (?=[nµm]?s\b)", NO_BREAK, text)
 
 
 def in_words(bound: Bound) -> str:

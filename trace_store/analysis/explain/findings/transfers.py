@@ -16,6 +16,13 @@ from trace_store.units import format_bandwidth, format_bytes, format_duration
 _TINY_BYTES, _FEWEST_TINY = 16 << 10, 100
 _LARGE_BYTES, _SLOWER, _FEWEST_SLOW = 256 << 10, 2.5, 3
 _FEWEST_BATCHES = 4
+_BATCHING = {
+    Category.WRITE: "Gather the pieces on the host and write them at once. Pass single values as kernel arguments.",
+    Category.READ: "Let the results gather in one buffer and read them at once. If each only decides whether to go on, "
+    "read it every few turns.",
+    Category.MAP: "Map one large range, and work on all its pieces before unmapping it.",
+}
+_BATCH_ON_DEVICE = "Cover neighbouring pieces with one command, or let one kernel do the work of all of them."
 
 
 def _crosses_bus(study: Study) -> Array:
@@ -46,8 +53,7 @@ def tiny_transfers(study: Study) -> Iterator[Finding]:
             title="Many transfers are too small to repay their overhead",
             evidence=f"{len(tiny):,} transfers, most often {name}, {moved}cost {format_duration(saving / len(tiny))} "
             f"each.{study.where(example.row)}",
-            next_step="Gather the pieces on the host and move them in one transfer. Pass single values as kernel "
-            "arguments.",
+            next_step=_BATCHING.get(Category(int(np.bincount(scene.category[tiny]).argmax())), _BATCH_ON_DEVICE),
             saving_ns=saving,
             subject=name,
             count=len(tiny),

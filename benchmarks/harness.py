@@ -173,6 +173,11 @@ def first_device() -> Device:
     """The first GPU, or else the first device, as the workloads choose."""
     import pyopencl as cl
 
-    devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    try:
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    except cl.Error:
+        devices = []
+    if not devices:
+        return Device("No OpenCL device", "", False)
     device = max(devices, key=lambda device: bool(device.type & cl.device_type.GPU))
     return Device(device.name, device.platform.name, bool(device.type & cl.device_type.GPU))

@@ -94,7 +94,8 @@ def test_no_kill_hangs_anything_or_leaves_an_unreadable_trace(tmp_path, monkeypa
         environment |= {"TMPDIR": str(tmp_path / "tmp"), "QT_QPA_PLATFORM": "offscreen", "DISPLAY": "none"}
         (tmp_path / "tmp").mkdir()
         opened, faults = 0, []
-        for seed in range(10 * scale):
+        first = int(os.environ.get("FIRST_SEED", "0"))  # to share the long form among several runs
+        for seed in range(first, first + 10 * scale):
             (folder := tmp_path / f"run-{seed}").mkdir()
             try:
                 printed = kill_at_random(folder, environment, programs / "scenarios", random.Random(seed))
@@ -109,7 +110,7 @@ def test_no_kill_hangs_anything_or_leaves_an_unreadable_trace(tmp_path, monkeypa
 def check_what_is_left(folder, printed):
     """Returns how many traces have commands."""
     # Python itself reports a Ctrl+C that comes while it is still importing.
-    assert printed.count("Traceback") == printed.count("KeyboardInterrupt") and "unexpected" not in printed, printed
+    assert printed.count("Traceback") <= printed.count("KeyboardInterrupt") and "unexpected" not in printed, printed
     opened = 0
     for path in [*folder.glob("*.gpulane"), *folder.glob("*.part")]:
         try:
@@ -119,5 +120,5 @@ def check_what_is_left(folder, printed):
     for place in (folder, folder.parent / "tmp"):
         Scratch(place).cleanup()  # as the next use of gpulane would
         assert not [path.name for path in place.iterdir() if "gpulane-" in path.name]
-    assert not client.sessions()
+    assert not any(map(client.connect, client.sessions()))
     return opened

@@ -54,6 +54,7 @@ uint32_t capture_stack(void);
 static inline uint32_t source_line(void) { return pool->stacks ? capture_stack() : 0; }
 
 // queues.c
+typedef void *(*CreateQueue)(void *context, void *device, void *list, int32_t *error);
 struct queue {
     Next next;
     void *handle, *device;
@@ -61,7 +62,8 @@ struct queue {
     int32_t references;    // the program's
     bool is_being_flushed;  // by a tool
     struct queue_note note;
-    bool out_of_order, tells_spills, tells_sub_groups, hides_profiling, hides_property_list, driver_was_probed, driver_times_every_queue;
+    bool out_of_order, tells_spills, tells_sub_groups, hides_profiling, driver_was_probed, driver_times_every_queue;
+    CreateQueue create;       // set if its list of properties was changed
     uint64_t *property_list;  // as the program gave it
     struct command *oldest, *newest;  // not yet harvested
     bool active;
@@ -72,7 +74,7 @@ struct queue *queue_for(Next next, void *handle);  // not under it; also learns 
 void count_queue_reference(void *handle, int change);
 uint64_t requested_queue_flags(const uint64_t *list);
 void *create_queue(Next next, void *context, void *device, uint64_t flags, int32_t *error);
-void *create_queue_with_properties(Next next, void *context, void *device, uint64_t *list, int32_t *error);
+void *create_queue_with_properties(Next next, CreateQueue create, void *context, void *device, uint64_t *list, int32_t *error);
 int32_t get_queue_info(Next next, void *handle, uint32_t parameter, size_t size, void *answer, size_t *answer_size);
 int32_t set_queue_property(Next next, void *handle, uint64_t flags, uint32_t enable, uint64_t *old_flags);
 int32_t get_event_profiling_info(Next next, void *event, uint32_t parameter, size_t size, void *answer, void *answer_size);

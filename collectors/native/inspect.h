@@ -56,7 +56,7 @@ void release_all_shadows(void);
 // kernels.c
 struct argument {  // as trace_store/kernel_arguments.py reads it
     uint32_t size, kind;
-    uint64_t value[2];
+    uint64_t value[2];  // for a pointer, the second is the function that set it
 };
 #define RESOURCES 5
 struct kernel {  // threads cache pointers to these without the lock, so they are reused rather than freed
@@ -69,7 +69,6 @@ struct kernel {  // threads cache pointers to these without the lock, so they ar
     struct program *program;
     struct argument *arguments;
     void **long_values;  // of arguments too long for `value`
-    PointerSetter set_pointer;
     struct pieces execution_info;
     void *measured_on;  // the device that `resources` are for
     uint64_t resources[RESOURCES];

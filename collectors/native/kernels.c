@@ -112,7 +112,6 @@ void remember_clone(Next next, void *clone, void *original) {
         const void *value = argument_value(from, index);
         if (value && value != from->arguments[index].value) keep_long_value(to, index, from->arguments[index].size, value);
     }
-    to->set_pointer = from->set_pointer;
     add_pieces(&to->execution_info, &from->execution_info);
 }
 
@@ -151,7 +150,7 @@ void remember_argument(struct thread *thread, void *handle, uint32_t index, int 
 void remember_pointer(struct thread *thread, void *handle, uint32_t index, void *pointer, PointerSetter setter) {
     remember_argument(thread, handle, index, ARGUMENT_POINTER, sizeof pointer, &pointer);
     struct kernel *kernel = find_kernel(thread, handle);
-    if (kernel) kernel->set_pointer = setter;
+    if (kernel && index < kernel->argument_count) kernel->arguments[index].value[1] = (uintptr_t)setter;
 }
 
 void remember_execution_info(struct thread *thread, void *handle, uint32_t parameter, size_t size, const void *value) {
@@ -186,6 +185,7 @@ size_t describe_launch(Next next, struct thread *thread, void *handle, void *que
     words[RESOURCES] = kernel->signature;
     for (uint32_t index = 0; index < kernel->argument_count; index++) {
         struct argument argument = kernel->arguments[index];
+        if (argument.kind == ARGUMENT_POINTER) argument.value[1] = 0;
         if (argument.kind == ARGUMENT_VALUE && argument.size == sizeof(void *) &&
             (argument.value[1] = known_memory_size((void *)(uintptr_t)argument.value[0])))
             argument.kind = ARGUMENT_BUFFER;

@@ -109,7 +109,7 @@ uint64_t requested_queue_flags(const uint64_t *list) {
     return list && list[index] ? list[index + 1] : 0;
 }
 
-void *create_queue_with_properties(Next next, void *context, void *device, uint64_t *list, int32_t *error) {
+void *create_queue_with_properties(Next next, CreateQueue create, void *context, void *device, uint64_t *list, int32_t *error) {
     uint64_t flags = requested_queue_flags(list), changed[MOST_PROPERTY_WORDS + 3] = {0};
     size_t words = index_of(list, 0), place = index_of(list, CL_QUEUE_PROPERTIES);
     struct queue fresh = {.device = device};
@@ -118,14 +118,15 @@ void *create_queue_with_properties(Next next, void *context, void *device, uint6
         if (list) memcpy(changed, list, words * sizeof *list);
         changed[place] = CL_QUEUE_PROPERTIES;
         changed[place + 1] = flags | CL_QUEUE_PROFILING_ENABLE;
-        handle = next->clCreateCommandQueueWithProperties(context, device, changed, error);
+        handle = create(context, device, changed, error);
     }
     if (handle) {
-        fresh.hides_profiling = fresh.hides_property_list = true;
+        fresh.hides_profiling = true;
+        fresh.create = create;
         size_t bytes = (words + 1) * sizeof *list;
         if (list && (fresh.property_list = malloc(bytes))) memcpy(fresh.property_list, list, bytes);
     } else {
-        handle = next->clCreateCommandQueueWithProperties(context, device, list, error);
+        handle = create(context, device, list, error);
     }
     if (handle) remember(next, handle, flags, fresh);
     return handle;
@@ -140,11 +141,11 @@ static struct queue copy_of(void *handle) {
 
 int32_t get_queue_info(Next next, void *handle, uint32_t parameter, size_t size, void *answer, size_t *answer_size) {
     struct queue queue = copy_of(handle);
-    if (parameter == CL_QUEUE_PROPERTIES_ARRAY && queue.hides_property_list) {
+    if (parameter == CL_QUEUE_PROPERTIES_ARRAY && queue.create) {
         // Drivers differ in what they give back for a list, so a queue made as the program asked answers instead.
         void *context = NULL;
         next->clGetCommandQueueInfo(handle, CL_QUEUE_CONTEXT, sizeof context, &context, NULL);
-        void *twin = context ? next->clCreateCommandQueueWithProperties(context, queue.device, queue.property_list, NULL) : NULL;
+        void *twin = context ? queue.create(context, queue.device, queue.property_list, NULL) : NULL;
         int32_t result = next->clGetCommandQueueInfo(twin ?: handle, parameter, size, answer, answer_size);
         if (twin) next->clReleaseCommandQueue(twin);
         return result;

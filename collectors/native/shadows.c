@@ -93,7 +93,7 @@ void *ready_shadow(Next next, const struct subject *subject, const struct kernel
         const struct argument *argument = &kernel->arguments[index];
         const void *value = argument_value(kernel, index);
         if (argument->kind == ARGUMENT_POINTER)
-            *error = kernel->set_pointer(shadow, index, (void *)(uintptr_t)argument->value[0]);
+            *error = ((PointerSetter)argument->value[1])(shadow, index, (void *)(uintptr_t)argument->value[0]);
         else if (value || argument->kind == ARGUMENT_LOCAL)
             *error = next->clSetKernelArg(shadow, index, argument->size, (void *)value);
         else

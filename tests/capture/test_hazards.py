@@ -36,3 +36,15 @@ def test_a_function_that_an_old_loader_lacks_gives_no_handle(record, hazards, la
     old = tmp_path / "libOpenCL.so.1"
     old.write_bytes(layerless_loader.read_bytes().replace(b"BufferWithProperties", b"BufferWithoutAnyName"))
     assert record(hazards, "newer_function", options=["--loader", old])[1].stdout.startswith("(nil) -59\n")
+
+
+def test_a_queue_from_an_extension_has_its_own_properties_and_is_timed(record, hazards, stand_in):
+    trace, finished = record(hazards, "queues_by_extension", options=["--loader", stand_in("extension_driver")])
+    assert (finished.stdout, trace.commands().timed.tolist()) == ("02" * 10 + "\n0\n", [True])
+
+
+@pytest.mark.parametrize(("setter", "is_rewritten"), [("DevicePointerEXT", True), ("SVMPointerARM", False)])
+def test_a_twin_never_gets_an_argument_that_an_extension_replaced(inspect, hazards, stand_in, setter, is_rewritten):
+    settings = {"options": ["--loader", stand_in("extension_driver")], "env": {"SETTER": f"clSetKernelArg{setter}"}}
+    run = inspect(hazards, "argument_by_extension", bare=False, **settings)
+    assert (run.finished.stdout[:2], run.marks()) == ("0\n", [is_rewritten])

@@ -45,6 +45,8 @@ def test_parameters_and_results_have_the_headers_sizes():
     prototypes = {name: (result, listed) for result, name, listed in found}
     checks = []
     for function in (function for function in functions() if function.api == Api.OPENCL):
+        if function.name == "clSetKernelArgDevicePointerEXT" and function.name not in prototypes:
+            continue  # the headers have it from 2025
         result, listed = prototypes[function.name]
         theirs = [re.sub(r"\w+\s*(\[\])?\s*$", "", part) for part in listed.split(",") if part.strip() != "void"]
         ours = [TYPES[parameter.type][0] for parameter in function.parameters]

@@ -1,4 +1,4 @@
-// A stand-in for a loader without layers, whose driver has cl_intel_unified_shared_memory. Its copy is PoCL's SVM copy.
+// A stand-in for a loader without layers, whose driver has some extensions. They are PoCL's core functions.
 // It is linked against a renamed copy of the real loader, which gives it every other function.
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl.h>
@@ -6,6 +6,9 @@
 #include <string.h>
 
 void *clGetExtensionFunctionAddressForPlatform(cl_platform_id platform, const char *name) {
-    if (!strcmp(name, "clEnqueueMemcpyINTEL")) return dlsym(dlopen(REAL_LOADER, RTLD_LAZY), "clEnqueueSVMMemcpy");
+    void *real = dlopen(REAL_LOADER, RTLD_LAZY);
+    if (!strcmp(name, "clEnqueueMemcpyINTEL")) return dlsym(real, "clEnqueueSVMMemcpy");
+    if (!strcmp(name, "clCreateCommandQueueWithPropertiesKHR")) return dlsym(real, "clCreateCommandQueueWithProperties");
+    if (!strncmp(name, "clSetKernelArg", strlen("clSetKernelArg"))) return dlsym(real, "clSetKernelArgSVMPointer");
     return !strcmp(name, "clEnqueueUnheardOfEXT") ? (void *)strlen : NULL;
 }

@@ -96,6 +96,28 @@ static void newer_function(void) {
     printf("%p %d\n", made, error);
 }
 
+// Each is likely to get the handle of the one before.
+static void queues_by_extension(void) {
+    __typeof__(clCreateCommandQueueWithProperties) *create = clGetExtensionFunctionAddressForPlatform(platform, "clCreateCommandQueueWithPropertiesKHR");
+    for (int round = 0; round < 20; round++) {
+        cl_command_queue_properties flags = 0;
+        cl_command_queue made = round % 2 ? create(context, device, (cl_queue_properties[]){CL_QUEUE_PROPERTIES, CL_QUEUE_PROFILING_ENABLE, 0}, NULL)
+                                          : clCreateCommandQueue(context, device, 0, NULL);
+        clGetCommandQueueInfo(made, CL_QUEUE_PROPERTIES, sizeof flags, &flags, NULL);
+        printf("%lu", flags);
+        clReleaseCommandQueue(made);
+    }
+    puts("");
+    queue = create(context, device, NULL, NULL);
+}
+
+// The buffer was the argument before, and must stay as it is.
+static void argument_by_extension(void) {
+    __typeof__(clSetKernelArgSVMPointer) *set = clGetExtensionFunctionAddressForPlatform(platform, getenv("SETTER"));
+    CHECK(set(add, 0, clSVMAlloc(context, CL_MEM_READ_WRITE, ITEMS * sizeof(int), 0)));
+    launch(queue, add, 1);
+}
+
 static void *set_amount(void *unused) {
     for (int amount = 0; amount < 100; amount++) clSetKernelArg(add, 1, sizeof amount, &amount), usleep(500);
     return NULL;
@@ -111,6 +133,7 @@ int main(int count, char **words) {
 #define SCENARIO(name) if (!strcmp(words[1], #name)) name()
     set_up("");
     SCENARIO(address_as_number); SCENARIO(length_with_terminator); SCENARIO(released_by_callback); SCENARIO(churn);
-    SCENARIO(released_meanwhile); SCENARIO(newer_function); SCENARIO(racing); SCENARIO(overrun); SCENARIO(misaligned);
+    SCENARIO(released_meanwhile); SCENARIO(newer_function); SCENARIO(queues_by_extension); SCENARIO(argument_by_extension);
+    SCENARIO(racing); SCENARIO(overrun); SCENARIO(misaligned);
     printf("%d\n", first_of(queue, buffer));
 }

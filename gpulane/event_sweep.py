@@ -70,9 +70,10 @@ class Sweep:
             try:
                 with rewinding_input(), discarding_output() if self._has_run and is_output_data() else nullcontext():
                     data = self._record_pass(msgspec.structs.replace(self.request.profile, events=events))
-            except (GpulaneError, KeyboardInterrupt):
+            except (GpulaneError, KeyboardInterrupt) as error:
                 if self.has_saved:
-                    say(f"{title} failed; {self.output} has the passes before it")
+                    how = "failed" if isinstance(error, GpulaneError) else "was interrupted"
+                    say(f"{title} {how}; {self.output} has the passes before it")
                 raise
             own = Tally.of(data)
             ending = self._why_last(data, own)

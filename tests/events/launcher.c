@@ -29,9 +29,10 @@ static long long workers_ns(void) {
 }
 
 int main(int count, char **words) {
-    set_up("");
-    cl_program own = clCreateProgramWithSource(context, 1, &kernels, NULL, NULL);
-    CHECK(clBuildProgram(own, 0, NULL, "", NULL, NULL));
+    CHECK(clGetPlatformIDs(1, &platform, NULL));  // not set_up(), which builds a program more
+    CHECK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
+    context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    queue = clCreateCommandQueue(context, device, 0, NULL);
     cl_mem data = clCreateBuffer(context, CL_MEM_READ_WRITE, 1 << 20, NULL, NULL);
     long long began = -1;
     for (char **word = words + 1; *word; word++) {
@@ -42,7 +43,11 @@ int main(int count, char **words) {
         if (!strncmp(*word, "say:", 4)) {
             puts(*word + 4);
         } else if (sscanf(*word, "%4[a-z]:%zu:%d", name, &size, &value) > 1) {
-            cl_kernel kernel = clCreateKernel(own, name, NULL);
+            if (!program) {
+                program = clCreateProgramWithSource(context, 1, &kernels, NULL, NULL);
+                CHECK(clBuildProgram(program, 0, NULL, "", NULL, NULL));
+            }
+            cl_kernel kernel = clCreateKernel(program, name, NULL);
             CHECK(clSetKernelArg(kernel, 0, sizeof data, &data));
             CHECK(clSetKernelArg(kernel, 1, sizeof value, &value));
             CHECK(clEnqueueNDRangeKernel(queue, kernel, 1, NULL, &size, &group, 0, NULL, NULL));

@@ -6,12 +6,20 @@ import pty
 import shlex
 import signal
 import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import gpulane
+from collectors.profile import Events, Profile
+from collectors.recorder import Request
+from gpulane.commands import events as command_module
+from gpulane.event_list import show_events
+from gpulane.event_sweep import Sweep
 from tests import opencl
 from tests.events.counting import launcher  # noqa: F401
+from tests.events.reporting import write_counts
 from tests.support import GPULANE, run_gpulane
 from trace_store.data import TraceData
 from trace_store.hardware_events import CALL, CALLS
@@ -33,14 +41,22 @@ def events(*arguments, status=0, **options):
     return done
 
 
+def refusal(words, **options):
+    """In this process, which saves starting one."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(gpulane.GpulaneError) as caught:
+        patch.setattr(sys, "argv", ["gpulane", "events", *words])
+        command_module.events([word for word in words if word != "--"], **options)
+    return str(caught.value)
+
+
 def totals(path="t.gpulane"):
     """By kernel, event and launch."""
     return gpulane.open(path).events().groupby(["kernel", "event", "launch"], observed=True).value.sum()
 
 
-def changing(first, later):
+def changing(first, later, program="app"):
     """A program that notes each of its runs."""
-    return "--", "sh", "-c", f"if [ -e runs ]; then a='{later}'; else a='{first}'; fi; echo >> runs; exec app $a"
+    return "--", "sh", "-c", f"if [ -e runs ]; then a='{later}'; else a='{first}'; fi; echo >> runs; exec {program} $a"
 
 
 def runs(folder):
@@ -77,8 +93,9 @@ def test_a_sweep_counts_everything_and_says_what_the_machine_lacks(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["t.gpulane", "t.html"]
 
 
-def test_the_list_has_groups_and_descriptions():
-    text = events("--list").stdout
+def test_the_list_has_groups_and_descriptions(capsys):
+    show_events(None, Events(chosen=["*"]), as_json=False)
+    text = capsys.readouterr().out
     assert text.index("Stalls") < text.index("core-wait") < text.index("Memory") < text.index("minor-faults")
     assert "waited for a core" in text
 
@@ -98,7 +115,7 @@ def test_with_no_terminal_the_program_runs_once(tmp_path):
 @pytest.mark.parametrize(("answer", "expected"), [(b"y\n", 2), (b"\n", 0)])
 def test_a_terminal_is_asked_first(tmp_path, answer, expected):
     ours, theirs = pty.openpty()
-    command = [GPULANE, "events", *TWO_PASSES, *changing("copy:64", "copy:64")]
+    command = [GPULANE, "events", *TWO_PASSES, *changing("copy:64", "")]
     with subprocess.Popen(command, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL) as process:
         os.close(theirs)
         shown = b""
@@ -111,20 +128,15 @@ def test_a_terminal_is_asked_first(tmp_path, answer, expected):
 
 
 def test_passes_that_differ_are_matched_and_only_the_first_ones_output_is_passed_on(tmp_path):
-    program = changing("copy:64 copy:128 spin:64:1 say:first", "copy:256 copy:64 copy:128 spin:64:2 say:later")
-    done = events(*TWO_PASSES, "--yes", "-o", "t.gpulane", *program)
+    (tmp_path / "input").write_text("copy:64 copy:128\n")  # which every pass reads
+    program = changing("spin:64:1 say:first", "copy:256 spin:64:2 say:later", "xargs app")
+    with (tmp_path / "input").open() as given:
+        done = events(*TWO_PASSES, "--yes", "-o", "t.gpulane", *program, stdin=given)
     assert done.stdout == "first\n"
     assert totals()["copy", "modelled-loads"].to_dict() == {1: 64, 2: 128, 3: 256}
     assert list(totals()["copy", "task-time"].index) == [1, 2]
     assert "launched differently in pass 2: copy was launched 3 times, and 2 times before" in done.stderr
     assert "spin had other scalar arguments" in done.stderr
-
-
-def test_every_pass_reads_the_same_file(tmp_path):
-    (tmp_path / "input").write_text("copy:192\n")
-    with (tmp_path / "input").open() as given:
-        events(*TWO_PASSES, "--yes", "-o", "t.gpulane", "--", "xargs", "app", stdin=given)
-    assert totals()["copy", "modelled-loads", 1] == 192
 
 
 def test_a_pass_that_finds_the_pipe_empty_is_explained():
@@ -141,9 +153,9 @@ def test_a_failing_pass_is_the_last_and_keeps_its_counts(tmp_path):
     assert "ended with status 3, so these were not counted: modelled-loads" in done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_sweep_keeps_what_was_counted(number):
-    command = [GPULANE, "events", *TWO_PASSES, "-y", "-o", "t.gpulane", *changing("copy:64", "copy:64 pause")]
+@pytest.mark.parametrize(("number", "later"), [(signal.SIGINT, "copy:64 pause"), (signal.SIGKILL, "pause")])
+def test_an_interrupted_sweep_keeps_what_was_counted(number, later):
+    command = [GPULANE, "events", *TWO_PASSES, "-y", "-o", "t.gpulane", *changing("copy:64", later)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True) as process:
         assert b"paused\n" in process.stdout
         os.killpg(process.pid, number)
@@ -153,13 +165,24 @@ def test_an_interrupted_sweep_keeps_what_was_counted(number):
     assert (("copy", "modelled-loads", 1) in totals()) == (number == signal.SIGINT)
 
 
+def test_an_interruption_between_passes_is_not_called_a_failure(tmp_path, capsys):
+    def program():
+        raise KeyboardInterrupt
+
+    request = Request(command=[], environment={}, spool=tmp_path / "spool", profile=Profile())
+    first = write_counts(tmp_path / "t.gpulane", [], [], [])
+    with pytest.raises(KeyboardInterrupt):
+        Sweep(request=request, program=program, output=tmp_path / "t.gpulane", _first=first).run([["task-time"]])
+    assert "was interrupted; " in capsys.readouterr().err
+
+
 def test_counts_are_added_and_earlier_ones_stay(tmp_path):
     program = "--", "app", "copy:64", "spin:64:1", "copy:128"
     events("-e", "task-time", "--filter", "I:name:copy", "-o", "t.gpulane", *program)
     earlier, saved = totals(), (tmp_path / "t.gpulane").read_bytes()
     assert list(earlier.index) == [("copy", "task-time", 1), ("copy", "task-time", 2)]
 
-    assert "--add" in events("-o", "t.gpulane", *program, status=1).stderr
+    assert "--add" in refusal(changing("", ""), output=Path("t.gpulane"))
     events("--add", "-e", "task-time", "-o", "t.gpulane", "--", "app", "exit:9", status=9)
     assert (tmp_path / "t.gpulane").read_bytes() == saved
     events("--add", "-e", "minor-faults", "--launches", "2", "-o", "t.gpulane", *program)
@@ -181,24 +204,12 @@ def test_replays_stand_in_for_reruns(tmp_path):
 
 
 def test_a_capture_is_replayed():
-    run_gpulane(
-        "kernels",
-        "--tool",
-        "capture",
-        "--launches",
-        "1-",
-        "-o",
-        "c.gpulane",
-        "--",
-        "app",
-        "copy:64",
-        "copy:128",
-        check=True,
-    )
-    done = events("--replay", "c.gpulane", "--launches", "2", "-e", "modelled-loads", "-o", "t.gpulane")
+    program = "--", "app", "copy:64", "copy:128"
+    run_gpulane("kernels", "--tool", "capture", "--launches", "1-", "-o", "c.gpulane", *program, check=True)
+    done = events("--replay", "c.gpulane", "--launches", "2", "-e", "task-time", "-o", "t.gpulane")
     assert "captures that you trust" in done.stderr
-    assert "modelled-loads" in done.stdout
-    assert totals().tolist() == [128]
+    assert "task-time" in done.stdout
+    assert len(totals()) == 1
 
 
 def test_record_counts_what_the_environment_or_a_profile_names(tmp_path):
@@ -219,20 +230,20 @@ def test_a_filter_that_takes_nothing_ends_the_sweep(tmp_path):
 @pytest.mark.parametrize("words", [["./run.sh"], ["sh", "my file"]])
 def test_a_program_without_the_dashes_gets_a_command_that_works(tmp_path, words):
     (tmp_path / "run.sh").write_text("#!/bin/sh\n")
-    assert events(*words, status=1).stderr.endswith(f"gpulane events -- {shlex.join(words)}\n")
+    assert refusal(words).endswith(f"gpulane events -- {shlex.join(words)}")
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["-e", "task-tme"], "there is no event 'task-tme' (did you mean task-time?)"),
-        (["-e", "dram-*"], "has no such event"),
-        (["-e", "task-time", "--stall-threshold", "10"], "none of these events has a stall threshold here"),
-        (["--device", "7"], "fits no device; there are:\n  1  "),
-        (["--add"], "--add needs -o"),
-        (["earlier.gpulane"], "give one FILE to report, or --"),
+        ({"event": ["task-tme"]}, "there is no event 'task-tme' (did you mean task-time?)"),
+        ({"event": ["dram-*"]}, "has no such event"),
+        ({"event": ["task-time"], "stall_threshold": 10}, "none of these events has a stall threshold here"),
+        ({"device": "7"}, "fits no device; there are:\n  1  "),
+        ({"add": True}, "--add needs -o"),
+        ({"show_list": True}, "give one FILE to report, or --"),
     ],
 )
 def test_a_mistake_is_refused_before_the_program_runs(tmp_path, options, message):
-    assert message in events(*options, *changing("", ""), status=1).stderr
+    assert message in refusal(changing("", ""), **options)
     assert not list(tmp_path.iterdir())

@@ -1,5 +1,6 @@
 """Counting on stand-ins for NVIDIA's and Intel's libraries."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +26,9 @@ def count(folder, maker, events):
     """The trace, its counts by event, launch and core, and the most seconds that each launch can have covered."""
     arguments = [folder, folder / "root", maker, events, *map(str, SECONDS)]
     spans = subprocess.check_output(
-        [sys.executable, "-m", "tests.events.counting", *arguments], cwd=Path(__file__).parents[2]
+        [sys.executable, "-m", "tests.events.counting", *arguments],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
     )
     trace = gpulane.open(folder / "trace.gpulane")
     return trace, trace.events().set_index(["event", "launch", "core"]).value, np.array(spans.split(), int) / 1e9

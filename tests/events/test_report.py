@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from collectors.loading import load
+from gpulane.commands.convert import convert
 from gpulane.event_report import report_events
 from tests.events.reporting import Page, launch, write_counts
 from tests.support import run_gpulane
@@ -150,8 +151,9 @@ def test_a_trace_without_counts_or_with_damaged_ones_says_so(tmp_path, report):
 def test_counts_without_a_timeline_convert_and_have_statistics(tmp_path):
     (source := tmp_path / "aetdata.txt").write_text(launch("=k", 2, 0, -1, {0: (7, 0), 1: (-1, -1)}))
     for name, read, kernel in (("e.csv", pd.read_csv, "'=k"), ("e.parquet", pd.read_parquet, "=k")):
-        assert run_gpulane("convert", source, "-o", tmp_path / name).returncode == 0
+        convert(source, tmp_path / name)
         table = read(tmp_path / name).fillna({"value": -1})
         assert table[["kernel", "core", "value"]].values.tolist() == [[kernel, 0, 7], [kernel, 1, -1]]
-    assert "write .csv or .parquet" in run_gpulane("convert", source, "-o", tmp_path / "e.json").stderr
+    with pytest.raises(GpulaneError, match=r"write \.csv or \.parquet"):
+        convert(source, tmp_path / "e.json")
     assert "gpulane events" in run_gpulane("stats", source).stdout

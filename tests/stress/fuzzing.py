@@ -99,10 +99,11 @@ def use_trace(path):
 
 
 def use_events(path):
-    use_trace(path)
+    data = load(path)
+    Trace(data).events()
     for as_json in (False, True):
         with redirect_stdout(io.StringIO()):
-            report_events(load(path), stem=path, chosen=[], as_json=as_json, table=False, plots=False, overwrite=False)
+            report_events(data, stem=path, chosen=[], as_json=as_json, table=False, plots=False, overwrite=False)
 
 
 def use_filter(path):

@@ -11,6 +11,7 @@ from analyzer_gui.theme import icon
 from trace_store.analysis.kernel_choice import KernelChoice, looks_like_filters, split_filters
 from trace_store.analysis.search import Matches, Mode, match_names
 from trace_store.errors import GpulaneError
+from trace_store.units import counted
 
 _MODES: dict[Mode, str] = {"substring": "Contains", "exact": "Exact", "regex": "Regex", "filter": "Kernel Filter"}
 _FILTER_HINT = "I:subname:gemm X:simd:8"
@@ -121,9 +122,7 @@ class SearchBar(QWidget):
         if view.selected and (place := view.selected_match) and matches.names[view.name_of(view.selected)]:
             self.count.setText(f"{matches.position(*place) + 1:,} of {matches.count:,}")
         else:
-            self.count.setText(
-                f"{matches.count:,} match{'es' * (matches.count != 1)}" if matches.count else "No matches"
-            )
+            self.count.setText(counted(matches.count, "match") if matches.count else "No matches")
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self._document:

@@ -25,7 +25,7 @@ from trace_store.hardware_events import CALLS
 from trace_store.model import Diagnostic
 from trace_store.rewriting import copy_trace
 from trace_store.scratch import Scratch
-from trace_store.units import format_duration
+from trace_store.units import counted, format_duration
 from trace_store.writer import TraceWriter
 
 Program = tuple[list[str], dict[str, str]]  # the command and its environment
@@ -81,7 +81,7 @@ class Sweep:
             if ending and (left := [name for later in passes[number - is_lost :] for name in later]):
                 self.leave_out(left, f"Pass {number} of {len(passes)} {ending}", "--add can count them later.")
             self._take(data, own, f"in pass {number}")
-            launches = f"{len(own.launches):,} launch" + "es" * (len(own.launches) != 1)
+            launches = counted(len(own.launches), "launch")
             figures = [launches] * bool(len(own.launches)) + [format_duration(time.monotonic_ns() - began)]
             say(f"{title} {ending or 'is done'}: {', '.join(figures)}")
             if ending:

@@ -1,9 +1,11 @@
 """What the tools found inside kernels, for the terminal."""
 
-import sys
+import re
+import shlex
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 from msgspec.structs import asdict
@@ -12,16 +14,22 @@ from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.analysis.kernel_findings import Findings, cell_text, format_measure, hash_text, identity_text, title_of
 from trace_store.data import TraceData
 from trace_store.kernel_reports import KernelReport, Line, Place, reports_of
-from trace_store.units import counted
+from trace_store.units import counted, format_share
 
 TOP_LINES = 6
 _WIDTH, _SOURCE_WIDTH, _PLACE_WIDTH = 118, 64, 28
 _BRIEF_WIDTH, _BRIEF_REASON_LINES, _BRIEF_KERNELS = 70, 6, 10
+_NUMBER = re.compile(r"\d[\d,.]*")
 
 
-def show_reports(data: TraceData, file: TextIO | None = None) -> None:
-    for line in report_lines(reports_of(data), TOP_LINES, brief=True):
-        print(line, file=file or sys.stdout)
+def show_reports(data: TraceData, path: Path, file: TextIO) -> None:
+    """After a run, whose warnings have named the kernels that ran as they are. Only a longer reason adds to those."""
+    reports = [report for report in reports_of(data) if _has_findings(report) or len(report.reason.splitlines()) > 1]
+    lines = report_lines(reports, TOP_LINES, brief=True)
+    if any(report.lines for report in reports):
+        name = printable(shlex.quote(str(path)))
+        lines += ["", f"On the source: gpulane view {name}", f"This again:    gpulane stats {name}"]
+    print("".join(f"{line}\n" for line in lines), end="", file=file, flush=True)
 
 
 def report_record(report: KernelReport, top: int | None) -> dict[str, Any]:
@@ -49,9 +57,15 @@ def report_record(report: KernelReport, top: int | None) -> dict[str, Any]:
 def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool) -> list[str]:
     """With `top` of each kernel's lines and faults. What several kernels share is said once, at the end."""
     inspected = [report for report in reports if _has_findings(report)]
-    mentions = Counter(note for report in inspected for note in dict.fromkeys(report.notes))
-    shared = [note for note, count in mentions.items() if count > 1]
-    lines = [line for report in inspected for line in ("", *_kernel_lines(Findings(report), shared, top, brief))]
+    shared = _shared_notes(inspected)
+    lines, only_seen = [], defaultdict(list)
+    for report in inspected:
+        if report.lines or report.faults or report.totals or report.reason or set(report.notes) - set(shared):
+            lines += ["", *_kernel_lines(Findings(report), shared, top, brief)]
+        else:
+            only_seen[report.tool, report.device].append(report)
+    for (tool, device), alike in only_seen.items():
+        lines += ["", printable(f"{tool} saw" + f", on {device}" * bool(device)), *_kernel_list(alike, brief)]
     if shared:
         lines += ["", "Notes"]
     for note in shared:
@@ -62,26 +76,51 @@ def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool) 
         if not _has_findings(report) and (report.tool or not brief):
             by_reason[report.reason or "none of its launches was looked at" * bool(report.tool)].append(report)
     for reason, alike in by_reason.items():
-        lines += ["", *_unseen_lines(reason, alike, brief)]
-    return lines
+        heading = _reason_lines(reason, brief, "", len(alike)) if reason else ["Kernels that no tool looked at"]
+        lines += ["", *heading, *_kernel_list(alike, brief)]
+    return lines + _fault_verdict(inspected)
+
+
+def _shared_notes(reports: list[KernelReport]) -> list[str]:
+    """A sentence whose numbers differ between kernels stays with each, also where some happen to agree."""
+    mentions = Counter(note for report in reports for note in dict.fromkeys(report.notes))
+    versions = Counter(_NUMBER.sub("", note) for note in mentions)
+    return [note for note, count in mentions.items() if count > 1 and versions[_NUMBER.sub("", note)] == 1]
+
+
+def _fault_verdict(reports: list[KernelReport]) -> list[str]:
+    """Last, since sound kernels could bury one that is not."""
+    faulty = [report for report in reports if report.faults]
+    sound = sum(map(_is_sound, reports))
+    if not faulty:
+        return ["", f"No fault was found in {counted(sound, 'kernel')}."] * bool(sound)
+    names = elided(", ".join(dict.fromkeys(report.identity.name for report in faulty)))
+    verdict = f"{counted(sum(len(report.faults) for report in faulty), 'fault')} in {printable(names)}"
+    return ["", verdict + f"; none found in {counted(sound, 'other kernel')}" * bool(sound) + "."]
+
+
+def _is_sound(report: KernelReport) -> bool:
+    """As far as a tool that looks for faults saw."""
+    return report.totals.get("faults") == 0 and bool(report.launches) and not report.faults
 
 
 def _has_findings(report: KernelReport) -> bool:
     return bool(report.launches or report.lines or report.faults)
 
 
-def _unseen_lines(reason: str, reports: list[KernelReport], brief: bool) -> Iterator[str]:
+def _kernel_list(reports: list[KernelReport], brief: bool) -> Iterator[str]:
     shown = reports[: _BRIEF_KERNELS if brief else None]
-    yield from _reason_lines(reason, brief, "", len(reports)) if reason else ["Kernels that no tool looked at"]
     names = aligned([elided(printable(report.identity.name)) for report in shown], is_text=True)
-    yield from side_by_side([names, [printable(identity_text(report.identity)) for report in shown]])
+    launches = [counted(report.launches, "launch") for report in shown if report.launches]
+    identities = [printable(identity_text(report.identity)) for report in shown]
+    yield from side_by_side([names, *([aligned(launches, is_text=True)] if launches else []), identities])
     yield from _more(len(reports) - len(shown), "kernel")
 
 
 def _reason_lines(reason: str, brief: bool, indent: str, kernels: int = 1) -> Iterator[str]:
     told = reason.splitlines()
     kept = told[: _BRIEF_REASON_LINES if brief else None]
-    yield from _paragraph("Ran as it is" if kernels == 1 else "Ran as they are", kept[0], indent)
+    yield from _paragraph("Ran as it is" if kernels == 1 else "Each ran as it is", kept[0], indent)
     yield from (f"    {printable(line.expandtabs())}" for line in kept[1:])
     yield from _more(len(told) - len(kept), "line", "    ")
 
@@ -89,15 +128,16 @@ def _reason_lines(reason: str, brief: bool, indent: str, kernels: int = 1) -> It
 def _kernel_lines(findings: Findings, shared_notes: list[str], top: int | None, brief: bool) -> Iterator[str]:
     report = findings.report
     yield printable(f"{report.identity.name}  ({identity_text(report.identity)})")
-    launches = f"{report.launches:,} launch{'es' * (report.launches != 1)}"
+    launches = counted(report.launches, "launch")
     yield printable(f"  {report.tool} saw {launches}" + f" on {report.device}" * bool(report.device))
     if report.reason:
         yield from _reason_lines(report.reason, brief, "  ")
     yield from _fault_lines(findings, top)
-    yield from _hot_lines(findings, top, brief)
+    if not (brief and _is_sound(report)):
+        yield from _hot_lines(findings, top, brief)
     if totals := [f"{title_of(measure)} {format_measure(measure, value)}" for measure, value in findings.totals]:
         yield from _listed("Totals", totals)
-    if mix := [f"{kind} {share:.1%}" for kind, _, share in findings.operation_mix]:
+    if mix := [f"{kind} {format_share(share)}" for kind, _, share in findings.operation_mix]:
         yield from _listed("Operations", mix)
     for note in report.notes:
         if note not in shared_notes:
@@ -108,9 +148,8 @@ def _fault_lines(findings: Findings, top: int | None) -> Iterator[str]:
     faults = findings.report.faults
     for fault in faults[:top]:
         yield from _paragraph(f"Fault ({fault.kind})", fault.message + f" ({fault.count:,}×)" * (fault.count > 1))
-        yield from (
-            f"    {printable(findings.where(place))}  {_source(findings.text(place))}" for place in fault.places
-        )
+        for place in dict.fromkeys(fault.places):
+            yield f"    {printable(findings.where(place))}  {_source(findings.text(place))}"
     yield from _more(len(faults) - len(faults[:top]), "fault")
 
 
@@ -122,7 +161,7 @@ def _hot_lines(findings: Findings, top: int | None, brief: bool) -> Iterator[str
     places = (elided(printable(findings.where(line.place)), _PLACE_WIDTH) for line in shown)
     columns = [aligned(["", "Hottest lines", *places], is_text=True)]
     if findings.share(shown[0]) is not None:
-        columns.append(aligned(["", "Share", *(f"{findings.share(line):.1%}" for line in shown)]))
+        columns.append(aligned(["", "Share", *(format_share(findings.share(line) or 0) for line in shown)]))
     for measure in findings.columns:
         cells = [cell_text(measure, line.values.get(measure.key)) for line in shown]
         basis = f"({measure.basis})" * (measure.basis != "measured")

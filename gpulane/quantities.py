@@ -1,9 +1,12 @@
-"""Durations and sizes as people type them."""
+"""Durations, sizes and ranges of time as people type them."""
 
 import re
 from decimal import Decimal
 
 import typer
+
+from trace_store.errors import GpulaneError
+from trace_store.units import format_duration
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "": 10**9, "s": 10**9}
 _NANOSECONDS |= {"m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
@@ -37,6 +40,15 @@ def duration(text: str) -> int:
 
 def positive_duration(text: str) -> int:
     return _positive(duration(text))
+
+
+def time_range(start: int | None, end: int | None, first_ns: int, last_ns: int) -> tuple[int, int]:
+    """--from and --to as times of a trace that lasts from `first_ns` to `last_ns`."""
+    if end is not None and end <= (start or 0):
+        raise GpulaneError("--to must be later than --from" + ", which is 0 by default" * (start is None))
+    if start and start >= (length := last_ns - first_ns):
+        raise GpulaneError(f"--from is past the end of the trace, which lasts {format_duration(length)}")
+    return first_ns + (start or 0), last_ns if end is None else first_ns + end
 
 
 def size(text: str) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import quantiles
 
 import msgspec
 
@@ -47,6 +48,7 @@ def print_results(play: Play, coming: Iterable[Result], as_json: bool, is_timed:
         return "  ".join([f"{number:>5}", kernel.ljust(width), *(time.rjust(_TIME_WIDTH) for time in times), verdict])
 
     device = ""
+    logs: dict[str, int] = {}  # build logs, and the launch that each was shown under
     for result in coming:
         if not is_timed:
             result.median_ns, result.times_ns = None, []
@@ -60,10 +62,13 @@ def print_results(play: Play, coming: Iterable[Result], as_json: bool, is_timed:
         times = _time(result.captured_ns), _time(result.median_ns)
         verdict = _VERDICTS[result.verdict]
         if original:
-            print(line("", "edited", "", times[1], verdict + _change(original.median_ns, result.median_ns)))
+            print(line("", "edited", "", times[1], verdict + _change(original, result)))
         else:
             print(line(result.launch, _name(result.kernel), *times, verdict + ", as edited" * result.is_edited))
-        print("".join(f"       {printable(told.expandtabs())}\n" for told in _details(result)), end="", flush=True)
+        details = list(_details(result))
+        if "\n" in result.problem and (first := logs.setdefault(result.problem, result.launch)) != result.launch:
+            details = [f"for the same reason as launch {first}"]
+        print("".join(f"       {printable(told.expandtabs())}\n" for told in details), end="", flush=True)
     if as_json:
         _print_json({"results": results})
     elif len(results) > 1:
@@ -80,9 +85,14 @@ def _time(nanoseconds: int | None) -> str:
     return "–" if nanoseconds is None else format_duration(nanoseconds)
 
 
-def _change(old: int | None, new: int | None) -> str:
+def _change(original: Result, edited: Result) -> str:
+    old, new = original.median_ns, edited.median_ns
     if not old or not new:
         return ""
+    if min(len(original.times_ns), len(edited.times_ns)) > 1:
+        lows, _, highs = zip(*(quantiles(one.times_ns, method="inclusive") for one in (original, edited)), strict=True)
+        if max(lows) <= min(highs):  # the middle halves of their runs overlap
+            return ", no clear change in time"
     return f", {old / new:.2f}× as fast" if new <= old else f", {new / old:.2f}× as slow"
 
 

@@ -45,6 +45,8 @@ class Capture:
     def memory(self, launch: int, argument: int, *, after: bool = False) -> Array:
         """The bytes of a buffer or an image, before or after the launch. `view` gives them a type."""
         arguments = self._launch(launch).arguments
+        if isinstance(argument, str):
+            raise GpulaneError(f"arguments go by their places, from 0 to {len(arguments) - 1}, and not by name")
         if not (0 <= argument < len(arguments) and arguments[argument].before):
             raise GpulaneError(f"argument {argument} of launch {launch} is no buffer or image")
         return contents(self._data, arguments[argument].after if after else arguments[argument].before)
@@ -60,7 +62,7 @@ class Capture:
         timeout_s: float | None = None,
     ) -> pd.DataFrame:
         """A row for each launch, and with `source` another for its edited version."""
-        places = [launches] if isinstance(launches, int) else list(launches or ())
+        places = list(launches) if isinstance(launches, Iterable) else [] if launches is None else [launches]
         for place in places:
             self._launch(place)
         if launches is not None and not places:

@@ -26,6 +26,9 @@ _ONLY_IF_ANY = {"untimed", "gpu_ns", "queue_ns", "bytes", "bytes_per_s", "hotspo
 _BRIEF_METRICS = {METRICS[key].name for key in ("eu-active", "eu-stalled", "eu-idle", "memory-read", "memory-write")}
 _BRIEF_COLUMNS = 6  # of those, and of counters that the user asked for
 _READING_KEYS = ("metric", "unit", "value", "estimate")
+# Scripts read columns by their places, so new ones go at the end.
+_CSV_LATER = ("instrumented",)
+_CSV_KEYS = (*(key for key in COLUMNS if key not in _CSV_LATER), "exact_percentiles", *_READING_KEYS, *_CSV_LATER)
 
 
 def print_summary(data: TraceData, file: TextIO) -> None:
@@ -96,11 +99,11 @@ def print_json(data: TraceData, statistics: RangeStatistics, file: TextIO, top: 
 
 def print_csv(data: TraceData, statistics: RangeStatistics, file: TextIO, top: int | None) -> None:
     """All tables as one, with empty cells where a column does not apply."""
-    write_csv(file, [["section", *COLUMNS, "exact_percentiles", *_READING_KEYS]])
+    write_csv(file, [["section", *_CSV_KEYS]])
 
     def write(section: str, records: Iterable[dict[str, Any]]) -> None:
-        rows = ([section, *map(r.get, COLUMNS), statistics.exact, *map(r.get, _READING_KEYS)] for r in records)
-        write_csv(file, rows)
+        whole = (record | {"exact_percentiles": statistics.exact} for record in records)
+        write_csv(file, ([section, *map(record.get, _CSV_KEYS)] for record in whole))
 
     for key, table in statistics.tables.items():
         write(key, table.records(slice(top)))

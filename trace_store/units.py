@@ -21,7 +21,13 @@ def format_duration(nanoseconds: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    ending = "es" if noun.endswith(("ch", "sh", "s", "x")) else "s"
+    return f"{count:,} {noun}{ending * (count != 1)}"
+
+
+def format_share(share: float) -> str:
+    """Of 1. What is there at all does not read as nothing."""
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 def format_bytes(count: float) -> str:

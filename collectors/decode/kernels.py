@@ -15,6 +15,7 @@ from collectors.spool import source_folder
 from trace_store.errors import GpulaneError
 from trace_store.kernel_reports import LAUNCH, LAUNCHES, REPORTS, Identity, KernelReport
 from trace_store.model import Diagnostic
+from trace_store.units import counted
 
 _MOST_NAMES, _MOST_LISTED = 5, 200
 _MISSES = {
@@ -72,10 +73,11 @@ def _diagnostics(run: ToolFacts, name: str, findings: list[Finding]) -> Iterator
         yield Diagnostic(code="tool-failed", message=message)
     for miss, count in zip(Miss, run.misses, strict=False):
         if count:
-            message = f"The {name} tool missed {_launches(count)}: {_MISSES[miss][0]}."
+            message = f"The {name} tool missed {counted(count, 'launch')}: {_MISSES[miss][0]}."
             yield Diagnostic(code="tool-missed", message=message, remedy=_MISSES[miss][1], count=count)
     if count := sum(finding.instrumented for finding in findings):
-        message = f"{_launches(count)} ran instrumented by the {name} tool, so their times are not the kernels' own."
+        ran = counted(count, "launch")
+        message = f"{ran} ran instrumented by the {name} tool, so their times are not the kernels' own."
         remedy = "`gpulane record` gives true times."
         yield Diagnostic(code="instrumented", message=message, remedy=remedy, count=count, severity="info")
     if findings and all(finding.report.reason == FILTERED for finding in findings):
@@ -95,10 +97,10 @@ def _left_out(findings: list[Finding]) -> Iterator[Diagnostic]:
         for why, count in finding.losses.items():
             lost[why][name] += count
     for (reason, remedy), names in refused.items():
-        message = f"{_some(names)} ran as {'it is' if len(set(names)) == 1 else 'they are'}: {reason}."
+        message = f"{_some(names)} {'each ' * (len(set(names)) > 1)}ran as it is: {reason}."
         yield Diagnostic(code="not-inspected", message=message, remedy=remedy, count=len(names))
     for why, counts in lost.items():
-        message = f"The reports lack {_launches(counts.total())} of {_some(counts)}: {why}."
+        message = f"The reports lack {counted(counts.total(), 'launch')} of {_some(counts)}: {why}."
         yield Diagnostic(code="launches-lost", message=message, count=counts.total())
 
 
@@ -117,7 +119,3 @@ def _some(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     more = len(distinct) - _MOST_NAMES
     return ", ".join(distinct[:_MOST_NAMES]) + f" and {more:,} more" * (more > 0)
-
-
-def _launches(count: int) -> str:
-    return f"{count:,} launch{'es' * (count != 1)}"

@@ -31,7 +31,7 @@ class Survey(NamedTuple):
 
     @property
     def extent(self) -> str:
-        return f"{counted(len(self.events), 'event')} in {len(self.passes)} pass" + "es" * (len(self.passes) != 1)
+        return f"{counted(len(self.events), 'event')} in {counted(len(self.passes), 'pass')}"
 
 
 def check_events(events: Events) -> None:

@@ -21,7 +21,7 @@ from trace_store import captured_launches as saved
 from trace_store.captured_launches import CapturedArgument, CapturedLaunch, Content, Image, Program
 from trace_store.kernel_reports import KernelReport, SourceFile
 from trace_store.model import Diagnostic
-from trace_store.units import format_bytes
+from trace_store.units import counted, format_bytes
 from trace_store.writer import TraceWriter
 
 _CONTENTS, _JOURNAL = "contents", "journal"
@@ -116,7 +116,7 @@ class Capture(Tool):
         launches = [entry.launch for entry in entries if entry.launch and first <= entry.launch.call_ns <= last]
         omissions = (entry.omission for entry in entries if entry.omission)
         for (why, remedy), count in Counter(tuple(told) for time, *told in omissions if first <= time <= last).items():
-            message = f"{_launches(count)} could not be captured: {why}."
+            message = f"{counted(count, 'launch')} could not be captured: {why}."
             scene.writer.diagnose(Diagnostic(code="not-captured", message=message, remedy=remedy, count=count))
         if launches:
             _Packer(self.folder / _CONTENTS, scene.writer).pack(programs, launches)
@@ -159,7 +159,7 @@ class _Capturing(Inspection):
     def report(self) -> KernelReport:
         source = self._kernel.source
         if not source:
-            note = "Only its binary is known, so it replays only on a device that loads that."
+            note = "Only its binary or SPIR-V is known, so it replays only on a device that loads that."
             return KernelReport(identity=self._kernel.identity, notes=[note])
         text = os.fsencode(source).decode(errors="replace")
         return KernelReport(identity=self._kernel.identity, files=[SourceFile(path=SOURCE_NAME, text=text)])
@@ -199,7 +199,8 @@ class _Packer:
             launches=[replace(self._repointed(launch), program=used.index(launch.program)) for launch in launches],
         )
         self._writer.attach_document(saved.CAPTURE, capture)
-        self._writer.manifest.info["Captured"] = held = f"{_launches(len(launches))}, {format_bytes(self._size)}"
+        held = f"{counted(len(launches), 'launch')}, {format_bytes(self._size)}"
+        self._writer.manifest.info["Captured"] = held
         message = f"The trace holds kernel source and buffer contents: {held}."
         remedy = "`gpulane replay FILE` runs them again."
         self._writer.diagnose(Diagnostic(code="captured", message=message, remedy=remedy))
@@ -243,7 +244,3 @@ def _entries(folder: Path) -> list[_Entry]:
 
 def _regions(launch: Launch) -> set[tuple[int, int, int]]:
     return {(one.memory, one.offset, one.size) for one in launch.arguments if one.kind in ("buffer", "image")}
-
-
-def _launches(count: int) -> str:
-    return f"{count:,} launch{'es' * (count != 1)}"

@@ -19,6 +19,7 @@ from collectors.loading import convert, needs_conversion
 from collectors.replay import job as jobs
 from collectors.replay.includes import SOURCE_NAME, Layout
 from collectors.replay.job import Answer, Job, Result, Step
+from trace_store.analysis.kernel_findings import hash_text
 from trace_store.captured_launches import CapturedLaunch, capture_of, captured_durations
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
@@ -90,7 +91,7 @@ class Play:
             Listed(
                 launch=place,
                 kernel=launch.identity.name,
-                hash=f"{launch.identity.hash:016x}",
+                hash=hash_text(launch.identity),
                 number=launch.number,
                 program=launch.program + 1,
                 has_source=self.capture.programs[launch.program].is_source,

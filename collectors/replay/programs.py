@@ -9,12 +9,14 @@ from typing import Any
 import pyopencl as cl
 from pyopencl import _cl  # pyopencl.Program adds options and a cache, so tools would not see the program as it was
 
-from collectors.replay.includes import Buildable
+from collectors.replay.includes import SOURCE_NAME, Buildable
 from trace_store.captured_launches import CapturedLaunch
 from trace_store.errors import GpulaneError
 
 _SPIR_V = b"\x03\x02\x23\x07"
 _LONGEST_LOG = 30
+# What PoCL, Oclgrind and rusticl, NVIDIA and Intel call the main file in a log.
+_DRIVERS_NAME = re.compile(r"(?<!\S)(\S*/tempfile_\w+\.cl|input\.cl|<kernel>|\d+(?=:\d+:(\d+:|$)))(?=:\d)", re.M)
 _ELEMENTS = {
     "half": "float16", "float": "float32", "double": "float64", "char": "int8", "uchar": "uint8", "short": "int16",
     "ushort": "uint16", "int": "int32", "uint": "uint32", "long": "int64", "ulong": "uint64",
@@ -30,10 +32,9 @@ class BuiltProgram:
             self._program = self._build(what.code, "")
         except GpulaneError as error:
             if is_source:
-                raise GpulaneError(f"it does not build here: {error}") from error
-            raise GpulaneError(
-                f"the program gave only a binary, for {origin}, which this device does not load"
-            ) from error
+                raise GpulaneError(f"it does not build here: {error}".replace(": \n", ":\n", 1)) from error
+            form = "SPIR-V" if what.code.startswith(_SPIR_V) else f"a binary, for {origin}"
+            raise GpulaneError(f"the program gave only {form}, which this device does not load") from error
 
     def kernel(self, launch: CapturedLaunch) -> cl.Kernel:
         os.chdir(self._what.folder)  # a tool reads the included files at the launch
@@ -93,6 +94,7 @@ class BuiltProgram:
             units[0]._build(os.fsencode(" ".join(filter(None, [what.options, what.link_options])) + more_options))
         except cl.Error as error:
             log = str(program.get_build_info(context.devices[0], cl.program_build_info.LOG)).strip() if program else ""
+            log = _DRIVERS_NAME.sub(SOURCE_NAME, log)
             raise GpulaneError("\n".join(["", *log.splitlines()[:_LONGEST_LOG]]) if log else str(error)) from error
         return program
 

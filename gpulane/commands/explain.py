@@ -52,7 +52,8 @@ def explain(
     if html:
         check_output(html, force)
     data = load(file)
-    span = _range(data, start, end) if frame is None else _frame(data, frame, frame_delimiter)
+    span = quantities.time_range(start, end, data.start_ns, data.end_ns)
+    span = span if frame is None else _frame(data, frame, frame_delimiter)
     prediction = analysis.what_if(data, speedups, *span) if speedups else None
     explanation = analysis.explain(data, *span, frame_delimiter, with_path=False).explanation
     if json:
@@ -74,16 +75,6 @@ def _speedup(text: str) -> tuple[str, float]:
     except ValueError:
         pass
     raise GpulaneError(f"--what-if takes a name and how many times as fast it is, like blur=2, and not {text!r}")
-
-
-def _range(data: "TraceData", start: int | None, end: int | None) -> tuple[int, int]:
-    from trace_store.units import format_duration
-
-    if end is not None and end <= (start or 0):
-        raise GpulaneError("--to must be later than --from" + ", which is 0 by default" * (start is None))
-    if start and start >= (length := data.end_ns - data.start_ns):
-        raise GpulaneError(f"--from is past the end of the trace, which lasts {format_duration(length)}")
-    return data.start_ns + (start or 0), data.end_ns if end is None else data.start_ns + end
 
 
 def _frame(data: "TraceData", index: int, delimiter: str | None) -> tuple[int, int]:

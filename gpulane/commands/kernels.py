@@ -1,3 +1,5 @@
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -65,5 +67,6 @@ def kernels(
     from collectors.loading import load
     from gpulane.kernel_report import show_reports
 
-    show_reports(load(output))
+    with suppress(OSError):  # a closed terminal must not cost the program's status
+        show_reports(load(output), output, sys.stderr)
     exit_as(status)

@@ -1,4 +1,6 @@
 import math
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -83,7 +85,7 @@ def replay(
             return
         if extract:
             print(*play.extract(extract), sep="\n")
-            say(f"edit these, then compare with: gpulane replay {file} --source {extract}")
+            say("edit these, then compare with: gpulane replay " + shlex.join([str(file), "--source", str(extract)]))
             return
         say(play.warning)
         if not is_recorded:
@@ -108,6 +110,6 @@ def replay(
             ran = play.results(record_and_wait(request, output))
             results = replay_report.print_results(play, ran, as_json, is_timed=not chosen.tool)
             if not as_json:
-                show_reports(TraceData.open(output))
+                show_reports(TraceData.open(output), output, sys.stdout)
     if any(result.verdict in ("different", "failed") for result in results):
         raise Exit(1)

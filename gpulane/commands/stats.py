@@ -45,19 +45,14 @@ def stats(
     from gpulane.text_tables import printable
     from trace_store.analysis.kernel_choice import choose_kernels
     from trace_store.analysis.statistics import range_statistics
-    from trace_store.units import format_duration
 
     if json and csv:
         raise GpulaneError("choose either --json or --csv")
-    if end is not None and end <= (start or 0):
-        raise GpulaneError("--to must be later than --from, which is 0 by default")
     chosen = chosen_kernels(filters=filters, rt_kernels_only=rt_kernels_only, skip_rt_kernels=skip_rt_kernels)
     data = load(file)
     kernels = choose_kernels(data, chosen.filters)
-    if start and start >= (length := data.end_ns - data.start_ns):
-        raise GpulaneError(f"--from is past the end of the trace, which lasts {format_duration(length)}")
-    end_ns = None if end is None else data.start_ns + end
-    found = range_statistics(data, data.start_ns + (start or 0), end_ns, frame_delimiter, kernels)
+    span = quantities.time_range(start, end, data.start_ns, data.end_ns)
+    found = range_statistics(data, *span, frame_delimiter, kernels)
     if json:
         report.print_json(data, found, sys.stdout, top or None)
     elif csv:

@@ -63,7 +63,7 @@ def inspect(tmp_path):
         assert path.exists(), finished.stderr
         if bare:
             alone = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, **place)
-            assert (finished.returncode, finished.stdout[: len(alone.stdout)]) == (0, alone.stdout), finished.stderr
+            assert (finished.returncode, finished.stdout) == (0, alone.stdout), finished.stderr
             assert alone.returncode == 0
             finished.alone = alone
         return Run(finished, path)

@@ -8,6 +8,7 @@ from PySide6.QtGui import QTextDocumentFragment
 from PySide6.QtWidgets import QApplication
 
 from analyzer_gui.panes.source.listing import WIDTH, Listing
+from analyzer_gui.panes.source.roofline_chart import decade_text
 from tests.gui.driver import THEMES, card, cells, details, pixels_of
 from tests.kernels.reported import HOSTILE, at, write_reported
 from trace_store.data import TraceData
@@ -87,6 +88,19 @@ def test_a_fault_leads_to_both_lines(ui):
     pane.side.faults.setFocus()
     ui.press("Tab", "Tab", "Return")
     assert current_row(pane) == ["12", "64", "int seen = out[0];"]
+
+
+def test_the_rooflines_axes_count_in_one_style():
+    assert [*map(decade_text, (-5, -2, 0, 2, 5, 6, 10, 30))] == [
+        "10⁻⁵",
+        "0.01",
+        "1",
+        "100",
+        "100k",
+        "1M",
+        "10G",
+        "10³⁰",
+    ]
 
 
 def test_the_summary_and_the_roofline(ui):

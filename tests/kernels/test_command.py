@@ -25,7 +25,7 @@ def test_a_hash_from_a_plain_recording_chooses_its_kernel(inspect, inspected, tm
     run = inspect(inspected, "two_kernels", options=options)
     assert [(report.identity, report.reason) for report in run.reports] == [(blend, FILTERED), (add, "")]
     assert run.marks() == [False, True, True] and not run.warnings
-    assert f"{add.hash:#018x}" in run.finished.stdout
+    assert f"{add.hash:#018x}" in run.finished.stderr
 
 
 def test_a_filter_that_matches_nothing_lists_the_kernels(inspect, inspected):

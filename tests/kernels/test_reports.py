@@ -1,11 +1,12 @@
 import io
 import sys
+from pathlib import Path
 
 import msgspec
 import pytest
 
 import gpulane
-from gpulane.kernel_report import show_reports
+from gpulane.kernel_report import report_lines, show_reports
 from tests.kernels.reported import HUGE, US, ZERO, at, write_reported
 from tests.opencl import drivers
 from tests.support import run_gpulane
@@ -13,7 +14,7 @@ from trace_store.analysis.kernel_choice import KernelChoice, split_filters
 from trace_store.analysis.roofline import NoPlace, roofline_point, verdict
 from trace_store.analysis.statistics import range_statistics
 from trace_store.data import TraceData
-from trace_store.kernel_reports import Fault, Line, reports_of
+from trace_store.kernel_reports import Fault, Identity, KernelReport, Line, reports_of
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def data(path):
 
 
 def shown(data):
-    show_reports(data, file := io.StringIO())
+    show_reports(data, Path("my trace.gpulane"), file := io.StringIO())
     return file.getvalue()
 
 
@@ -38,11 +39,58 @@ def test_the_terminal_report(data):
         "shade.h:3", "60.0%", "return fmin(value, 0.25f);", "program.cl:7", "program.cl:5", "program.cl:6",
         "FLOPs (derived) 8,000,000", "float 75.0%; load 25.0%\n", "Costs come from a model.",
         "Fault (race): A write and a read of out (63×)", "program.cl:11  out[0] = get_global_id(0);",
-        "program.cl:12  int seen = out[0];", "Ran as it is: it was given only as a binary\n  closed  CS, SIMD 32",
+        "program.cl:12  int seen = out[0];", "1 fault in scatter.", "gpulane view 'my trace.gpulane'",
     ]  # fmt: skip
     places = [text.index(words) for words in in_order]
     assert places == sorted(places)
     assert "\x1b" not in text
+
+
+def test_a_reason_is_repeated_after_a_run_only_if_it_has_a_log(data, path, tmp_path):
+    assert "only as a binary" not in shown(data)
+    assert "Ran as it is: it was given only as a binary\n  closed  CS, SIMD 32" in run_gpulane("stats", path).stdout
+    unbuilt = msgspec.structs.replace(reports_of(data)[0], lines=[], launches=0, reason="no twin:\nerror: line 3")
+    assert "error: line 3" in shown(TraceData.open(write_reported(tmp_path / "log.gpulane", [unbuilt])))
+
+
+def report(name, **fields):
+    return KernelReport(identity=Identity(name=name), tool="tool", device="GPU", launches=2, **fields)
+
+
+def test_sound_kernels_do_not_bury_a_fault():
+    lines = [Line(place=at(4), values={"faults": 0, "count": 5})]
+    sound = [report(name, totals={"faults": 0}, lines=lines) for name in "ab"]
+    faulty = report("c", totals={"faults": 1}, faults=[Fault(kind="race", message="x", places=[at(7), at(7)])])
+    told = report_lines([faulty, *sound], 6, brief=True)
+    assert told[-1] == "1 fault in c; none found in 2 other kernels."
+    assert "".join(told).count("?:7") == 1 and "?:4" not in "".join(told)
+    assert "?:4" in "".join(report_lines(sound, 6, brief=False))
+    assert report_lines(sound, 6, brief=True)[-1] == "No fault was found in 2 kernels."
+    assert "fault" not in "".join(report_lines([report("counted", totals={"flops": 1})], 6, brief=True))
+
+
+def test_kernels_that_were_only_seen_take_a_line_each():
+    _, heading, first, second = report_lines([report("a"), report("b")], 6, brief=True)
+    assert heading == "tool saw, on GPU"
+    assert [line.split()[:3] for line in (first, second)] == [["a", "2", "launches"], ["b", "2", "launches"]]
+
+
+def test_a_note_stands_in_one_kind_of_place_and_a_rare_operation_is_not_none():
+    mix = {"totals": {"flops": 1}, "operations": {"add": 10**6, "divide": 1}}
+    reports = [report(f"k{n}", notes=["Exact.", f"From {count}."], **mix) for n, count in enumerate((64, 64, "1,024"))]
+    text = "\n".join(report_lines(reports, 6, brief=True))
+    assert (text.count("Note: From"), text.count("Exact."), text.count("divide <0.1%")) == (3, 1, 3)
+
+
+def test_csv_columns_keep_their_released_places(path):
+    header, *rows = (line.split(",") for line in run_gpulane("stats", path, "--csv").stdout.splitlines())
+    assert ",".join(header).startswith(
+        "section,name,kind,count,untimed,total_ns,self_ns,share,mean_ns,min_ns,p50_ns,p95_ns,p99_ns,max_ns,gpu_ns,"
+        "queue_ns,bytes,bytes_per_s,hotspot,busy_ns,usage,overlap_ns,measure,frames_per_s,hitches,exact_percentiles,"
+        "metric,unit,value,estimate,"
+    )
+    relax = dict(zip(header, next(row for row in rows if row[:2] == ["kernels", "relax"]), strict=True))
+    assert (relax["instrumented"], relax["exact_percentiles"]) == ("2", "True")
 
 
 def test_places_that_a_report_does_not_hold_read_as_blank(data, tmp_path):
@@ -152,7 +200,8 @@ def test_a_real_run_joins_its_report_to_its_launches(tmp_path):
     path, environment = tmp_path / "t.gpulane", drivers(tmp_path, "pocl") | {"XDG_CACHE_HOME": tmp_path}
     options = "--tool", "hotspots", "--launches", "1", "-o", path
     done = run_gpulane("kernels", *options, "--", sys.executable, "-c", _PROGRAM, env=environment)
-    assert "x[get_global_id(0)] *= by;" in done.stdout, done.stderr
+    assert done.stdout == "" and "x[get_global_id(0)] *= by;" in done.stderr
+    assert "x[get_global_id(0)] *= by;" in run_gpulane("stats", path).stdout
 
     trace, data = gpulane.open(path), TraceData.open(path)
     kernels = trace.statistics(filters=[f"I:hash:{trace.kernels().hash[0]}"])["kernels"]

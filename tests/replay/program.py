@@ -166,6 +166,43 @@ def save_binary():
     return b""
 
 
+def spirv():
+    """kernel void portable(global uint *x) { *x += *x; }, assembled by hand."""
+    header = [0x07230203, 0x10000, 0, 10, 0]
+    instructions = [
+        (17, 4), (17, 6), (14, 2, 2), (15, 6, 1, *np.frombuffer(b"portable\0\0\0\0", "<u4")),  # the entry point
+        (21, 2, 32, 0), (19, 3), (32, 4, 5, 2), (33, 5, 3, 4),  # types
+        (54, 3, 1, 0, 5), (55, 4, 6), (248, 7), (61, 2, 8, 6), (128, 2, 9, 8, 8), (62, 6, 9), (253,), (56,),
+    ]  # fmt: skip
+    words = [word for code, *rest in instructions for word in ((len(rest) + 1) << 16 | code, *rest)]
+    launch(build(np.array(header + words, "<u4").tobytes()), "portable", (1,), None, x := buffer(np.uint32([21])))
+    return read(x)
+
+
+def buffer_images():
+    """The second launch has one piece of memory both as an image and as a buffer."""
+    program = build("""
+    kernel void doubled(read_only image1d_buffer_t in, write_only image1d_buffer_t out) {
+        write_imagef(out, (int)get_global_id(0), 2 * read_imagef(in, (int)get_global_id(0)));
+    }
+    kernel void beside(read_only image1d_buffer_t in, global float4 *same) {
+        same[get_global_id(0)] = read_imagef(in, (int)get_global_id(0)) + 1;
+    }""")
+
+    def image(memory):
+        description = cl.ImageDescriptor()
+        description.image_type, description.buffer = cl.mem_object_type.IMAGE1D_BUFFER, memory
+        description.shape, description.pitches = (256,), (0, 0)
+        description.num_mip_levels = description.num_samples = 0
+        layout = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+        return cl.Image(context, cl.mem_flags.READ_WRITE, layout, desc=description)
+
+    first, second = buffer(np.arange(1024, dtype=np.float32)), buffer(np.zeros(1024, np.float32))
+    launch(program, "doubled", (256,), None, image(first), image(second))
+    launch(program, "beside", (256,), None, image(second), second)
+    return read(second)
+
+
 def shared_memory():
     values = cl.csvm_empty(context, 8, np.int32)
     launch(build("kernel void pointed(global int *x) { x[0] = 1; }"), "pointed", (1,), None, cl.SVM(values))

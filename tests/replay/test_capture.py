@@ -1,5 +1,6 @@
 """What a capture holds, and that real programs' launches replay."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,22 @@ def test_on_oclgrind_all_but_the_binary_replay(captured, oclgrind):
     assert verdicts(from_source) == [(kernel, "identical") for kernel in KERNELS[:-1]]
     assert "Oclgrind" in from_source[0]["device"]
     assert "only a binary" in binary["problem"]
+
+
+def test_images_over_buffers(tmp_path):
+    capture(path := tmp_path / "t.gpulane", *PROGRAM, "buffer_images")
+    assert (gpulane.open_capture(path).memory(2, 1, after=True).view("f4") == 2 * np.arange(1024) + 1).all()
+    assert verdicts(replay(path, "--repeats", 1)) == [("doubled", "identical"), ("beside", "identical")]
+
+
+def test_spirv_replays_where_it_loads(tmp_path):
+    driver = os.environ.get("GPULANE_INTEL_CPU") or pytest.skip("GPULANE_INTEL_CPU does not name libintelocl.so")
+    intel = {"OCL_ICD_VENDORS": driver}
+    capture(path := tmp_path / "t.gpulane", *PROGRAM, "spirv", env=intel)
+    assert gpulane.open_capture(path).memory(1, 0, after=True).view("u4").tolist() == [42]
+    assert verdicts(replay(path, env=intel)) == [("portable", "identical")]
+    (on_pocl,) = gpulane.open_capture(path).replay().itertuples()
+    assert on_pocl.verdict == "identical" or "only SPIR-V" in on_pocl.problem
 
 
 def test_a_capture_is_a_trace_that_says_what_it_holds_and_lacks(captured):

@@ -12,11 +12,14 @@ from hypothesis.extra.numpy import arrays
 
 import gpulane
 from collectors.replay.checking import compare
-from collectors.replay.job import Difference
+from collectors.replay.job import Difference, Result
+from collectors.replay.playing import Play, Wishes
+from gpulane.replay_report import print_results
 from tests.replay.conftest import replay
 from tests.support import run_gpulane
 from trace_store.captured_launches import CAPTURE, CONTENTS, capture_of
 from trace_store.data import TraceData
+from trace_store.errors import GpulaneError
 from trace_store.writer import TraceWriter
 
 SCALE = ["--filter", "I:name:scale", "--repeats", 1]
@@ -48,13 +51,42 @@ def test_floats_behind_a_typedef_have_a_tolerance(captured):
     assert found["largest_error"] == pytest.approx(0.002, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("times", "told"),
+    [([90, 112, 130], "no clear change in time"), ([45, 50, 500], "no clear"), ([48, 50, 52], "2.00× as fast")],
+)
+def test_an_edit_is_called_faster_only_beyond_the_spread_of_the_runs(captured, capsys, times, told):
+    runs = [
+        Result(launch=1, kernel="k", verdict="identical", is_edited=own is times, times_ns=own, median_ns=own[1])
+        for own in ([95, 100, 120], times)
+    ]
+    with Play(captured, Wishes()) as play:
+        print_results(play, runs, as_json=False)
+    assert told in capsys.readouterr().out
+
+
+def test_a_build_log_names_the_file_and_is_shown_once(captured):
+    source = edited(captured, 2, "kernel void twice", "oops kernel void twice")
+    finished = run_gpulane("replay", captured, "--launches", "2-3", "--repeats", 0, *source)
+    assert "error: program.cl:" in finished.stdout and "tempfile" not in finished.stdout
+    assert (finished.stdout.count("does not build"), finished.stdout.count("same reason as launch 2")) == (1, 1)
+
+
+def test_python_takes_what_its_own_tables_hold(captured):
+    opened = gpulane.open_capture(captured)
+    assert opened.replay(opened.launches().index.to_numpy()[0], repeats=0).verdict.tolist() == ["identical"]
+    assert opened.launches().hash[1] in set(gpulane.open(captured).kernels().hash)
+    with pytest.raises(GpulaneError, match="not by name"):
+        opened.memory(1, "out")
+
+
 def test_an_extracted_header_can_be_edited_and_one_wrong_integer_is_found(captured):
     assert run_gpulane("replay", captured, "--extract", "sources").returncode == 0
     assert "already exists" in run_gpulane("replay", captured, "--extract", "sources").stderr
     next(Path("sources").rglob("shared.h")).write_text("#define FAR 21")
     finished = run_gpulane("replay", captured, "--launches", 7, "--source", "sources", "--tolerance", 0.5)
     assert finished.returncode == 1
-    assert "DIFFERENT" in finished.stdout and "× as" in finished.stdout
+    assert "DIFFERENT" in finished.stdout
     assert "argument 0 (out): 1 of 1 int32 values differ; [0] is 54322, and was 54321" in finished.stdout
 
 

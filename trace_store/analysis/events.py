@@ -125,7 +125,7 @@ class Breakdown(NamedTuple):
 
     @property
     def extent(self) -> str:
-        return "sum of " * (self.launches > 1) + f"{self.launches:,} launch" + "es" * (self.launches != 1)
+        return "sum of " * (self.launches > 1) + counted(self.launches, "launch")
 
     @property
     def has_shares(self) -> bool:

@@ -10,7 +10,7 @@ from trace_store.analysis.kernel_launches import HASH, device_of, inspected_laun
 from trace_store.data import TraceData
 from trace_store.kernel_reports import Ceilings, KernelReport
 from trace_store.model import Ints
-from trace_store.units import format_value
+from trace_store.units import counted, format_value
 
 _MOST_COMPARED = 2000  # launches of each kind whose sizes and arguments are read
 _WORK_FIELDS = ("global size", "local size", "global offset", "arguments", HASH)
@@ -38,21 +38,21 @@ def roofline_point(data: TraceData, number: int) -> RooflinePoint:
         raise NoPlace("This kernel did no floating-point operations, so it has no place on a roofline.")
     if moved <= 0:
         raise NoPlace("This kernel moved no global memory, so it has no place on a roofline.")
-    counted = inspected.rows[inspected.owners == number]
-    timed = counted[(data.status[counted] == 0) & (data.duration(counted) > 0)]
+    seen = inspected.rows[inspected.owners == number]
+    timed = seen[(data.status[seen] == 0) & (data.duration(seen) > 0)]
     if not len(timed):
         raise NoPlace("None of this kernel’s counted launches has a time in this trace.")
 
-    plain_ns, plain_count = _plain_time(data, counted)
+    plain_ns, plain_count = _plain_time(data, seen)
     mean_ns = plain_ns or float(data.duration(timed).mean())
     if plain_ns:
-        timing = f"Timed on {_launches(plain_count, 'uninstrumented')} with the same sizes and arguments."
+        timing = f"Timed on {counted(plain_count, 'uninstrumented launch')} with the same sizes and arguments."
     else:
         timing = (
-            f"Timed on {_launches(len(timed), 'instrumented')}, with the tool’s own work, so this is a lower bound. "
-            "To time it without, leave some launches alone, as with --launches 1."
+            f"Timed on {counted(len(timed), 'instrumented launch')}, with the tool’s own work, so this is a lower "
+            "bound. To time it without, leave some launches alone, as with --launches 1."
         )
-    rate = flops / (report.launches or len(counted)) / mean_ns * 1e9
+    rate = flops / (report.launches or len(seen)) / mean_ns * 1e9
     return RooflinePoint(flops / moved, rate, not plain_ns, timing)
 
 
@@ -77,18 +77,14 @@ def verdict(point: RooflinePoint, roof: Ceilings | None) -> str:
     return f"{speed}: {format_value(100 * share, '%')} of the memory roof, counting bytes that caches serve."
 
 
-def _launches(count: int, kind: str) -> str:
-    return f"{count:,} {kind} launch{'es' * (count != 1)}"
-
-
-def _plain_time(data: TraceData, counted: Ints) -> tuple[float, int]:
+def _plain_time(data: TraceData, seen: Ints) -> tuple[float, int]:
     """The mean time of the counted launches if each had run as it is, and how many launches show it; or zeros."""
-    rows = np.flatnonzero(data.name[: data.command_count] == data.name[counted[0]])
+    rows = np.flatnonzero(data.name[: data.command_count] == data.name[seen[0]])
     rows = rows[(data.status[rows] == 0) & ~np.isin(rows, inspected_launches(data).instrumented)]
     times = defaultdict(list)
     for row in _spread(rows):
         times[_work_of(data, row)].append(int(data.duration(row)))
-    wanted = [_work_of(data, row) for row in _spread(counted)] if times else [None]
+    wanted = [_work_of(data, row) for row in _spread(seen)] if times else [None]
     if not all(work and work in times for work in wanted):
         return 0, 0
     medians = {work: np.median(times[work]) for work in set(wanted)}

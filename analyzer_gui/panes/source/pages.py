@@ -10,6 +10,7 @@ from analyzer_gui.theme import current_theme
 from trace_store.analysis.kernel_findings import Findings, cell_text, format_measure, hash_text, meaning_of, title_of
 from trace_store.kernel_reports import Line, Measure, Place
 from trace_store.model import Ints
+from trace_store.units import format_share
 
 _MOST_FAULTS, _SOURCE_LETTERS = 200, 36
 _LONGEST_TEXT = 20_000  # a build log fits
@@ -36,7 +37,7 @@ def ranking_columns(findings: Findings) -> list[TableColumn]:
         columns, measures = columns + measures[:1], measures[1:]
     else:
         meaning = f"Its part of the kernel’s “{title_of(findings.columns[0])}”"
-        columns.append(TableColumn("share", "Share", each(findings.share), "{:.1%}".format, "100.0% ", meaning))
+        columns.append(TableColumn("share", "Share", each(findings.share), format_share, "100.0% ", meaning))
     source = each(lambda line: findings.text(line.place))
     columns.append(TableColumn("source", "Source", source, str, "x" * _SOURCE_LETTERS, is_text=True))
     return columns + measures
@@ -44,7 +45,7 @@ def ranking_columns(findings: Findings) -> list[TableColumn]:
 
 def fault_places(findings: Findings) -> list[Place]:
     """The links of `faults_markup` are indices into this."""
-    return [place for fault in findings.report.faults[:_MOST_FAULTS] for place in fault.places]
+    return [place for fault in findings.report.faults[:_MOST_FAULTS] for place in dict.fromkeys(fault.places)]
 
 
 def faults_markup(findings: Findings, family: str) -> str:
@@ -53,7 +54,7 @@ def faults_markup(findings: Findings, family: str) -> str:
         kind = markup.inked(f"<b>{markup.escaped(fault.kind.replace('-', ' ').capitalize())}</b>", "error")
         count = markup.inked(f"&nbsp; {fault.count:,}×") * (fault.count > 1)
         text = f"{kind}{count}<br>{markup.escaped(fault.message, 2000)}"
-        for place in fault.places:
+        for place in dict.fromkeys(fault.places):
             where = markup.inked(markup.escaped(findings.where(place)), "accent")
             source = f"<span style=\"font-family:'{family}'\">{markup.escaped(findings.text(place), 120)}</span>"
             text += f'<br><a href="#{number}" style="text-decoration:none">{where}</a>&nbsp; {source}'
@@ -100,6 +101,7 @@ def _mix_markup(findings: Findings) -> str:
         )
         rows += f'<tr><td style="white-space:pre; padding-right:10px">{markup.inked(markup.escaped(kind, 40))}</td>'
         rows += f'<td align="right" style="white-space:pre; padding-right:10px">{count:,}</td>'
-        rows += f'<td align="right" style="white-space:pre; padding-right:8px">{share:.1%}</td>'
+        percent = markup.escaped(format_share(share))
+        rows += f'<td align="right" style="white-space:pre; padding-right:8px">{percent}</td>'
         rows += f'<td width="100%" valign="middle" style="font-size:7px">{bar}</td></tr>'
     return f'<table cellspacing="0" cellpadding="1" style="margin-top:4px">{rows}</table>' if rows else ""

@@ -1,7 +1,6 @@
 """The roofline chart. Importing it loads pyqtgraph."""
 
 import math
-import re
 
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
@@ -11,10 +10,12 @@ from analyzer_gui import markup
 from analyzer_gui.theme import colour, timeline_font
 from trace_store.analysis.roofline import RooflinePoint, format_flops
 from trace_store.kernel_reports import Ceilings
-from trace_store.units import format_bandwidth, format_value
+from trace_store.units import format_bandwidth
 
 _MARGIN_DECADES = 0.6
 _MOST_NAMED, _HEIGHT_FOR_NAMES = 8, 180
+_PREFIXES = ("", "k", "M", "G", "T", "P")
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class _Decades(pg.AxisItem):  # type: ignore[misc]
@@ -25,7 +26,14 @@ class _Decades(pg.AxisItem):  # type: ignore[misc]
         return [(step, [power for power in range(math.ceil(low), math.floor(high) + 1) if power % step == 0])]
 
     def tickStrings(self, values: list[int], scale: float, spacing: float) -> list[str]:
-        return [re.sub(r"\.0+(?=[A-Z])", "", format_value(10.0**power, "")) for power in values]
+        return [*map(decade_text, values)]
+
+
+def decade_text(power: int) -> str:
+    if -3 <= power < 3 * len(_PREFIXES):
+        thousands = max(power, 0) // 3
+        return f"{10 ** (power - 3 * thousands):g}{_PREFIXES[thousands]}"
+    return "10" + str(power).translate(_RAISED)
 
 
 class RooflineChart(pg.PlotWidget):  # type: ignore[misc]

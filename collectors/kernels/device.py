@@ -1,7 +1,9 @@
 """Runs a function against the program's device in another process, where a crash or a hang costs nothing."""
 
+import atexit
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
@@ -134,6 +136,24 @@ class DeviceProcess:
         return process, Connection(ours.detach()), folder
 
 
+_kept: dict[object, DeviceProcess] = {}
+
+
+def kept_process(kernel: Kernel) -> DeviceProcess:
+    """The last kernel's, if it suits this one: loading a driver takes longer than most trial builds."""
+    key = kernel.device, kernel.folder, tuple((kernel.environment or os.environ).items())
+    if key not in _kept:
+        _close_kept()
+        _kept[key] = DeviceProcess(kernel)
+    return _kept[key]
+
+
+@atexit.register
+def _close_kept() -> None:
+    while _kept:
+        _kept.popitem()[1].close()
+
+
 def on_device(
     kernel: Kernel, function: Callable[Concatenate["cl.Device", _P], _T], *args: _P.args, **kwargs: _P.kwargs
 ) -> _T:
@@ -149,13 +169,14 @@ def _serve(connection: Connection, folder: Path) -> None:
         (folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
     os.environ.pop("OCL_ICD_FILENAMES", None)
     os.environ["OCL_ICD_VENDORS"] = f"{folder}/"
-    with suppress(EOFError):
+    with suppress(EOFError, OSError):
         while request := connection.recv_bytes():
             try:
                 device, function, args, kwargs = pickle.loads(request)
                 connection.send(("", function(find_device(device), *args, **kwargs)))
             except Exception as error:
                 connection.send((str(error) or type(error).__name__, None))
+    shutil.rmtree(folder, ignore_errors=True)  # its owner was killed
     os._exit(0)
 
 

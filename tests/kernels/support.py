@@ -46,7 +46,8 @@ def run_tool(
     PoCL runs in this process, and other drivers in one of their own.
     """
     with tempfile.TemporaryDirectory() as own:
-        environment = dict(os.environ)
+        # With the same environment and folder, tests share a process for trial builds.
+        environment = {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
         if driver == "intel" != DRIVER:
             environment["OCL_ICD_VENDORS"] = os.environ.get("GPULANE_INTEL_CPU") or pytest.skip(
                 "GPULANE_INTEL_CPU does not name libintelocl.so"
@@ -60,7 +61,7 @@ def run_tool(
             source=source,
             options=options,
             headers=headers or {},
-            folder=Path(folder or own),
+            folder=Path(folder or Path(__file__).parent),
             environment=environment,
         )
         job = (tool, profile, Path(own), kernel, global_size, local_size, arguments, launches)

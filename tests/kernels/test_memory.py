@@ -155,7 +155,7 @@ def test_launches_that_are_not_traced_are_still_counted():
         ("memory", "records", "1,000", "a whole number from 1,024"),
         ("memory", "addresses", "maybe", "yes or no"),
         ("races", "groups", "9-3", "a range of work-groups"),
-        ("cache", "size", "32K,big", "like 64 or 2M"),
+        ("cache", "size", "32K,big", "like 4096 or 2M"),
         ("workgroups", "rows", "1,2", "one number"),
     ],
 )

@@ -102,7 +102,8 @@ def test_clpeak(inspect, tmp_path):
     opencl.need("clpeak")
     library = opencl.compile_program("digests", tmp_path / "digests.so", "-shared", "-fPIC", "-lOpenCL", "-ldl")
     script = f"LD_PRELOAD=$LD_PRELOAD:{library} clpeak --kernel-latency 2>&1 | grep digest"
-    run = inspect("sh", "-c", script, tool="hotspots")
+    run = inspect("sh", "-c", script, tool="hotspots", options=["--launches", "1-300,19803-"])
     assert len(set(run.finished.alone.stdout.splitlines())) == 2
-    assert_all_instrumented(run, [])
-    assert run.reports[0].launches == 20_002
+    assert run.reports[0].lines and not run.warnings
+    assert (run.reports[0].launches, len(run.launches)) == (500, 500)
+    assert (run.trace.commands().kind == "kernel").sum() == 20_002

@@ -203,3 +203,9 @@ def test_a_member_lies_behind_an_array_as_long_as_a_limit():
     kernel void k(global tally *t) { t->total = 7; }"""
     outputs, report = run_tool(Races, source, "k", (1,), None, np.zeros(97, "i4"))
     assert outputs[0][96] == 7 and not report.faults
+
+
+def test_a_pair_of_lines_is_one_fault_within_and_between_groups():
+    source = "kernel void k(global int *out) { *out = get_global_id(0); }"
+    (fault,) = run_tool(Races, source, "k", (8,), (4,), np.zeros(1, "i4")).report.faults
+    assert "which no barrier orders" in fault.message

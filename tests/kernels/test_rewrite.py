@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks.rewrite_corpus import EVERY_HOOK, check
 from collectors.kernels.base import CannotInspect, Kernel
-from collectors.kernels.device import DeviceProcess, name_of
+from collectors.kernels.device import DeviceProcess, kept_process, name_of
 from collectors.kernels.rewrite import ACCESSES, SPACES, Routine, cache, compiler, instrument, preprocess
 from collectors.kernels.rewrite.lexer import scan
 from collectors.kernels.rewrite.options import split_options
@@ -302,3 +302,17 @@ def test_the_demos_kernels_rewrite_and_build_with_every_hook(request):
     path = request.config.rootpath / "resources/gpulane_resources/demo/pipeline.cl"
     problems = [problem for _, problem, _ in check(path, name_of(device_of()), "", set())]
     assert problems == [""] * path.read_text().count("kernel void")
+
+
+def process_id(_):
+    return os.getpid()
+
+
+def test_kernels_share_a_process_until_it_crashes_or_their_environment_differs():
+    first = kept_process(kernel_of("one")).call(process_id)
+    assert kept_process(kernel_of("two")).call(process_id) == first
+    other = kept_process(replace(kernel_of("two"), environment=os.environ | {"POCL_DEBUG": "0"}))
+    assert other.call(process_id) != first and not Path(f"/proc/{first}").exists()
+    with pytest.raises(CannotInspect, match="crashed"):
+        other.call(crash)
+    assert other.call(name_of) == name_of(device_of())

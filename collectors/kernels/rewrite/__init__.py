@@ -38,7 +38,7 @@ The device's own compiler builds the routine. It may start with either or both o
 """
 
 from collectors.kernels.base import CannotInspect, Kernel
-from collectors.kernels.device import DeviceProcess
+from collectors.kernels.device import kept_process
 from collectors.kernels.rewrite import cache
 from collectors.kernels.rewrite.tables import ACCESSES, SPACES, BasicBlock, Instrumented, Object, Routine, Site
 
@@ -55,5 +55,4 @@ def instrument(kernel: Kernel, routine: Routine) -> Instrumented:
         from collectors.kernels.rewrite.rewriter import rewrite
     except ModuleNotFoundError as error:
         raise CannotInspect(f"{error.name} is missing: pip install 'gpulane[kernels]'") from None
-    with DeviceProcess(kernel) as device:
-        return rewrite(kernel, routine, device)
+    return rewrite(kernel, routine, kept_process(kernel))

@@ -166,7 +166,7 @@ GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, 
 {
     int object = gpulane_site_objects[site], reach = gpulane_site_reaches[site];
     bool assured = space != GPULANE_PRIVATE && c->state.visits[site]++ < c->state.assured;
-    bool recorded = space != GPULANE_PRIVATE && (assured || c->state.limit || (GPULANE_WHOLE_TRACE && c->state.followed));
+    bool recorded = space != GPULANE_PRIVATE && (assured || c->state.limit || (c->state.followed & GPULANE_WHOLE_TRACE));
     // A pointer of unknown origin may also point at a private scalar or a string literal, which are not objects.
     bool checked = GPULANE_CHECK_BOUNDS && (reach || space == GPULANE_GLOBAL || space == GPULANE_LOCAL);
     if (!recorded && !checked)
@@ -211,7 +211,7 @@ GPULANE_INLINE void gpulane_image(gpulane_context *c, uint site, int4 texel, uin
 {
     int object = gpulane_site_objects[site];
     bool assured = c->state.visits[site]++ < c->state.assured;
-    bool recorded = assured || c->state.limit || (GPULANE_WHOLE_TRACE && c->state.followed);
+    bool recorded = assured || c->state.limit || (c->state.followed & GPULANE_WHOLE_TRACE);
     bool checked = GPULANE_CHECK_BOUNDS && access == GPULANE_WRITE && object >= 0;
     if (!recorded && !checked)
         return;

@@ -17,7 +17,7 @@ _MEASURES = [
     Measure(key="local_bytes", title="Local", unit="B", basis="derived", meaning="Read and written in local memory"),
     Measure(key="constant_bytes", title="Constant", unit="B", basis="derived", meaning="Read from constant memory"),
     Measure(key="image_bytes", title="Image", unit="B", basis="derived",
-            meaning="Of the values read from and written to images, whatever their format"),
+            meaning="As the kernel has the pixels, such as 16 B for a float4, whatever the image's format"),
     Measure(key="active_lanes", title="Lanes", unit="%", basis="modelled",
             meaning="At most this share of a sub-group's work-items ran it together, in a sample of work-groups"),
     Measure(key="divergent", title="Divergent", unit="%", basis="modelled",

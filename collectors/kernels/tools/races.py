@@ -17,6 +17,7 @@ from trace_store.kernel_reports import Fault, KernelReport, Line, Measure, Place
 from trace_store.model import Array
 
 _VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates"}
+_APART = "which no barrier orders"
 _LOOP_VISITS = 4  # the least that is assured of each site, where groups are small enough
 _MEASURES = [
     Measure(key="faults", title="Faults", meaning="Races and accesses out of bounds that involve the line"),
@@ -143,8 +144,8 @@ class _RaceInspection(AccessInspection):
         )
         if things[0].name != things[1].name:
             message += f", which is the same memory as {things[1].name}"
-        if apart := one["group"] != other["group"]:
-            message += f". They are in work-groups {one['group']} and {other['group']}, which no barrier orders"
+        if apart := bool(one["group"] != other["group"]):
+            message += f". They are in work-groups {one['group']} and {other['group']}, {_APART}"
         elif (one["local_epoch"], one["global_epoch"]) != (other["local_epoch"], other["global_epoch"]):
             fence = "LOCAL" if things[0].space == "local" else "GLOBAL"
             message += f". No barrier between them has CLK_{fence}_MEM_FENCE"
@@ -152,7 +153,9 @@ class _RaceInspection(AccessInspection):
             message += ", with no barrier between them"
         places = [site.place for site in sites]
         fault = Fault(kind="race", message=f"{message} (launch {observed.launch.number}).", places=places, count=count)
-        self._add("between groups" if apart else "within a group", places, fault)
+        known = self._add("race", places, fault)
+        if apart and _APART not in known.message:  # the worse of the two, since a barrier would not mend it
+            known.message, known.places = fault.message, fault.places
 
     def _add_overrun(self, site: Site, overrun: np.void, launch: Launch) -> None:
         count, number, offset, size = (int(overrun[name]) for name in ("count", "object", "offset", "size"))
@@ -168,9 +171,10 @@ class _RaceInspection(AccessInspection):
         fault = Fault(kind="out-of-bounds", message=message, places=[site.place, thing.place], count=count)
         self._add(f"outside {thing.name}", [site.place], fault)
 
-    def _add(self, what: str, places: list[Place], fault: Fault) -> None:
+    def _add(self, what: str, places: list[Place], fault: Fault) -> Fault:
         if (known := self._faults.setdefault((what, frozenset(places)), fault)) is not fault:
             known.count += fault.count
+        return known
 
 
 def _work_item(observed: Observed, group: int, item: int) -> str:

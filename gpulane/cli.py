@@ -4,6 +4,7 @@ import os
 import pkgutil
 import signal
 import sys
+from collections.abc import Collection
 from importlib import import_module
 from typing import Annotated
 
@@ -42,14 +43,14 @@ def _monitor(
     raise typer.Exit(application.show())
 
 
-def _application() -> typer.Typer:
+def command_line(first_words: Collection[str] = ()) -> typer.Typer:
     application = typer.Typer(
         pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
     )
     application.callback(invoke_without_command=True)(_monitor)
     # Each module of gpulane.commands has a function of its own name. Only the one that was asked for is imported.
     known = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [name for name in sys.argv[1:2] if name in known] or known:
+    for name in [name for name in first_words if name in known] or known:
         command = getattr(import_module(f"gpulane.commands.{name}"), name)
         application.command(
             context_settings={"allow_interspersed_args": name not in LAUNCHERS}, hidden=name == "bridge"
@@ -70,7 +71,7 @@ def _run() -> None:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
     try:
-        _application()(prog_name="gpulane")
+        command_line(sys.argv[1:2])(prog_name="gpulane")
     except _Ended as ended:
         signal.signal(ended.args[0], signal.SIG_DFL)
         signal.raise_signal(ended.args[0])

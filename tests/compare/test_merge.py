@@ -13,6 +13,7 @@ from tests.gui.driver import write_pipeline
 from tests.support import GPULANE, run_gpulane
 from trace_store.data import TraceData
 from trace_store.merging import Part, merge
+from trace_store.model import Diagnostic
 from trace_store.origin import Origin
 from trace_store.rewriting import copy_trace
 from trace_store.writer import TraceWriter
@@ -77,6 +78,14 @@ def test_clocks_of_other_machines(tmp_path):
     assert sorted(joined.commands().pid) == [7 + 10**7 * index for index in range(6)]
     assert "exactly" in told[1] and "±5.00 µs" in told[2] and all("unknown" in line for line in told[3:])
     assert "3 parts" in opencl.warnings_of(joined)["merge-clocks"]
+
+
+def test_a_diagnostic_names_its_parts_within_its_sentence(tmp_path):
+    parts = [Part(name, write_run(tmp_path / name, {"k": [5]})) for name in "ab"]
+    parts[0].data.manifest.diagnostics.append(Diagnostic(code="lost", message="Events were lost."))
+    list(merge(parts, tmp_path / "all.gpulane", False, "starts"))
+    told = TraceData.open(tmp_path / "all.gpulane").manifest.diagnostics
+    assert "Events were lost (a)." in [found.message for found in told]
 
 
 def test_a_folder_stands_for_its_recordings(tmp_path):

@@ -156,7 +156,7 @@ def _diagnostics(parts: Sequence[Part], placements: list[Placement]) -> Iterator
         listed = ", ".join(names[:_NAMED_PARTS]) + f" and {len(names) - _NAMED_PARTS} more" * (
             len(names) > _NAMED_PARTS
         )
-        found.message += f" ({'every part' if len(names) == len(parts) else listed})"
+        found.message = f"{found.message.removesuffix('.')} ({'every part' if len(names) == len(parts) else listed})."
         yield found
 
 

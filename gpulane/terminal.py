@@ -4,11 +4,14 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
+
+import psutil
 
 from collectors.live import protocol
 from collectors.origin import named_for_rank
@@ -18,28 +21,63 @@ from gpulane.messages import say
 from trace_store.errors import GpulaneError
 from trace_store.output import check_output
 
-_FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
-_ENDING = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP)
+_ENDING = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+_WITNESS_SECONDS = 0.1  # also for a sender that goes through the processes one by one, as systemd does
 
 
 @contextmanager
 def passing_signals(
     send: Callable[[int], None], interrupt: Callable[[], None], shares_terminal: bool
 ) -> Iterator[None]:
+    """Gives the program each signal that gpulane gets, unless it has had that signal already."""
+
     def pass_on(number: int, _: object) -> None:
         if number in _ENDING:
             interrupt()
-        if not (shares_terminal and number in _FROM_KEYS and _in_foreground()):  # or the terminal has sent it too
+        if not (witness and witness.has_had(number) and witness.has_company()):
             send(number)
 
-    handled = [number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, pass_on) for number in handled}
-    try:
+    with ExitStack() as stack:
+        witness = None
+        with suppress(OSError):  # an image may have no shell
+            witness = stack.enter_context(closing(_Witness())) if shares_terminal else None
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, pass_on))
         yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+
+
+class _Witness:
+    """A signal does not say whether it went to the whole process group, as Ctrl+C does. An idle member of it can."""
+
+    def __init__(self) -> None:
+        self._start()
+
+    def has_had(self, number: int) -> bool:
+        shell = self._shell
+        with suppress(subprocess.TimeoutExpired):
+            shell.wait(_WITNESS_SECONDS)
+            if shell is self._shell:  # or another signal's handler has replaced it meanwhile
+                self.close()
+                self._start()
+        return shell.returncode in (number, -number)
+
+    def has_company(self) -> bool:
+        """Whether the program is still in the group. gpulane's other children have groups of their own."""
+        for child in psutil.Process().children():
+            with suppress(ProcessLookupError):
+                if child.pid != self._shell.pid and os.getpgid(child.pid) == os.getpgrp():
+                    return True
+        return False
+
+    def close(self) -> None:
+        with self._shell:
+            self._shell.kill()
+
+    def _start(self) -> None:
+        script = "".join(f"trap 'exit {number:d}' {number:d}; " for number in _PASSED_ON) + "read _"
+        self._shell = subprocess.Popen(["/bin/sh", "-c", script], stdin=subprocess.PIPE, cwd="/", env={})
 
 
 def trace_path(output: Path | None, command: list[str]) -> Path:
@@ -94,9 +132,3 @@ def exit_as(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     sys.exit(status if status >= 0 else 128 - status)
-
-
-def _in_foreground() -> bool:
-    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
-        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    return False

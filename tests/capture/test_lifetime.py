@@ -5,6 +5,7 @@ import pty
 import resource
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,6 +82,43 @@ def test_a_signal_to_gpulane_is_passed_on_and_the_trace_is_saved(looping, output
         process.send_signal(number)
         assert process.wait() == -number
     assert len(gpulane.open(output).commands())
+
+
+_COUNTS_SIGNALS = """
+import os, signal, sys
+if sys.argv[1] == "apart":
+    os.setpgid(0, 0)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGINT, signal.SIGTERM])
+print(flush=True)
+for line in sys.stdin:
+    count = 0
+    while signal.sigtimedwait([int(line)], 0.4 if count else 20):
+        count += 1
+    print(count, flush=True)
+"""
+
+
+@pytest.mark.parametrize("group", ["same", "apart"])
+def test_a_signal_reaches_the_program_once_however_it_is_sent(output, group):
+    terminal, device = pty.openpty()
+    command = ["setsid", "--ctty", "sh", "-c", 'exec "$@" <&1 >&2', "sh", GPULANE, "record", "-o", output, "--"]
+    command += [sys.executable, "-c", _COUNTS_SIGNALS, group]
+    asked, asking = os.pipe()
+    with subprocess.Popen(command, stdin=device, stdout=asked, stderr=subprocess.PIPE, text=True) as process:
+        process.stderr.readline()
+        while not any(child.name() == "sh" for child in psutil.Process(process.pid).children()):
+            time.sleep(0.01)
+        sendings = [(os.killpg, signal.SIGUSR1), (os.kill, signal.SIGUSR1), (os.killpg, signal.SIGTERM)]
+        counts = []
+        for send, number in [*sendings, (os.kill, signal.SIGINT)]:
+            os.write(asking, b"%d\n" % number)
+            time.sleep(0.1)
+            send(process.pid, number)
+            counts.append(next(int(line) for line in process.stderr if not line.startswith("gpulane")))
+        os.close(asking)
+    for descriptor in (terminal, device, asked):
+        os.close(descriptor)
+    assert (counts, process.returncode) == ([1, 1, 1, 1], 0)
 
 
 def test_the_program_outlives_the_recorder_and_what_was_written_opens(looping, output):

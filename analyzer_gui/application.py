@@ -30,8 +30,22 @@ class Opening(NamedTuple):
     frame_delimiter: str | None = None
     filters: Sequence[str] = ()
     tell: Callable[[str], None] = print
+    start: str | None = None  # times as a user types them
+    end: str | None = None
+
+    def range_in(self, data: TraceData) -> tuple[int, int]:
+        first = time_in(self.start, data.start_ns, data.end_ns) if self.start else data.start_ns
+        last = time_in(self.end, data.start_ns, data.end_ns, clip=True) if self.end else data.end_ns
+        if (self.start or self.end) and last <= first:
+            raise GpulaneError("the range must end after it starts")
+        return first, last
+
+    def zoom(self, document: Document) -> None:
+        if self.start or self.end:
+            document.jump(Span.between(*self.range_in(document.data)))
 
     def check(self, data: TraceData) -> None:
+        self.range_in(data)
         if self.frame_delimiter:
             frames_of(data, self.frame_delimiter)
         kernels = choose_kernels(data, self.filters)
@@ -61,6 +75,7 @@ def show(paths: list[Path], opening: Opening = _AS_IT_IS) -> int:
     def prepare(timeline: Timeline) -> None:
         if timeline.document.path in map(Path.absolute, paths):
             dialogs.attempt(window, lambda: opening.apply(window, timeline.document))
+            dialogs.attempt(window, lambda: opening.zoom(timeline.document))
 
     window.tabs.opened.connect(prepare)
     for path in paths:
@@ -76,23 +91,17 @@ def screenshot(
     theme: ThemeChoice = "light",
     size: tuple[int, int] = (1600, 1000),
     scale: float = 1,
-    start: str | None = None,
-    end: str | None = None,
     select: str | None = None,
     opening: Opening = _AS_IT_IS,
     pane: str | None = None,
 ) -> None:
-    """Saves the window as it first appears. `start` and `end` are times as a user types them."""
+    """Saves the window as it first appears."""
     check_output(png, overwrite)
     if png.exists() and path.exists() and png.samefile(path):
         raise GpulaneError(f"{png} is the trace; name another file for the picture")
     data = loading.load(path)
     opening.check(data)
-    first = time_in(start, data.start_ns, data.end_ns) if start else data.start_ns
-    last = time_in(end, data.start_ns, data.end_ns, clip=True) if end else data.end_ns
-    if (start or end) and last <= first:
-        raise GpulaneError("the range must end after it starts")
-    event = None if select is None else _find(data, select, first, last)
+    event = None if select is None else _find(data, select, *opening.range_in(data))
 
     os.environ.pop("QT_QPA_PLATFORMTHEME", None)  # a desktop's theme would want its display
     os.environ["QT_SCALE_FACTOR"] = str(scale)
@@ -112,8 +121,7 @@ def screenshot(
             timeline.document.go_to(event)
             timeline.document.fit_selection()
             _bring_call_into_view(timeline)
-        if start or end:
-            timeline.document.jump(Span.between(first, last))
+        opening.zoom(timeline.document)
         timeline.document.settle()
         application.processEvents()
         if failures:

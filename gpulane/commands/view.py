@@ -30,13 +30,8 @@ def view(
     filters: Filters = None,
     rt_kernels_only: RayTracingOnly = False,
     skip_rt_kernels: SkipRayTracing = False,
-    start: Annotated[
-        str | None,
-        Option("--from", metavar="TIME", help="Where the view starts, as in 1.5s.", rich_help_panel=_PICTURE),
-    ] = None,
-    end: Annotated[
-        str | None, Option("--to", metavar="TIME", help="Where it ends, as in 1520ms.", rich_help_panel=_PICTURE)
-    ] = None,
+    start: Annotated[str | None, Option("--from", metavar="TIME", help="Where the view starts, as in 1.5s.")] = None,
+    end: Annotated[str | None, Option("--to", metavar="TIME", help="Where it ends, as in 1520ms.")] = None,
     select: Annotated[
         str | None,
         Option(metavar="NAME", help="Select an event of this name and zoom to it.", rich_help_panel=_PICTURE),
@@ -63,20 +58,18 @@ def view(
     chosen = chosen_kernels(filters=filters, rt_kernels_only=rt_kernels_only, skip_rt_kernels=skip_rt_kernels)
     if (frame_delimiter or chosen.filters) and not files:
         raise GpulaneError(f"{'--frame-delimiter' if frame_delimiter else 'a filter'} needs a trace")
-    opening = application.Opening(frame_delimiter, chosen.filters, lambda remark: say(printable(remark)))
+    if (start or end) and not files:
+        raise GpulaneError("--from and --to need a trace")
+    opening = application.Opening(frame_delimiter, chosen.filters, lambda remark: say(printable(remark)), start, end)
     if screenshot is None:
-        if start or end or select or pane or force or (theme, size, scale) != (Theme.light, _DEFAULT_SIZE, 1):
-            raise GpulaneError(
-                "--from, --to, --select, --pane, --theme, --size, --scale and --force go with --screenshot"
-            )
+        if select or pane or force or (theme, size, scale) != (Theme.light, _DEFAULT_SIZE, 1):
+            raise GpulaneError("--select, --pane, --theme, --size, --scale and --force go with --screenshot")
         raise typer.Exit(application.show(files or [], opening))
     if not files or len(files) > 1:
         raise GpulaneError("--screenshot takes one trace")
     if not screenshot.name.lower().endswith(".png"):
         raise GpulaneError(f"{screenshot} must end in .png")
-    application.screenshot(
-        files[0], screenshot, force, theme.value, _parse_size(size), scale, start, end, select, opening, pane
-    )
+    application.screenshot(files[0], screenshot, force, theme.value, _parse_size(size), scale, select, opening, pane)
 
 
 def _parse_size(text: str) -> tuple[int, int]:

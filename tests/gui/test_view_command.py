@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 import subprocess
@@ -86,6 +87,17 @@ def test_ctrl_c_closes_the_window_and_keeps_the_view(pipeline, tmp_path):
         assert process.wait(60) == 0
     assert len(list(tmp_path.glob("XDG_*/gpulane/**/*.json"))) == 2
     assert '"frame_delimiter":"sobel"' in next(tmp_path.glob("XDG_*/gpulane/views/*.json")).read_text()
+
+
+def test_the_window_opens_on_a_range(pipeline, tmp_path):
+    command = [GPULANE, "view", pipeline, "--from", "10ms", "--to", "20ms"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not is_idle(process.pid):
+            pass
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+    span = json.loads(next(tmp_path.glob("XDG_*/gpulane/views/*.json")).read_text())["span"]
+    assert span[2] == pytest.approx(10_000_000, rel=0.05)
 
 
 def is_idle(pid):

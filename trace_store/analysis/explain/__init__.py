@@ -3,14 +3,20 @@
 The work is imported on first use, so that a window can name the result types without waiting for it.
 """
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from trace_store.analysis.explain.model import Analysis, Prediction
 from trace_store.data import TraceData
+from trace_store.errors import GpulaneError
+from trace_store.overview.lane_search import first_starting
+from trace_store.units import format_bytes
 
 if TYPE_CHECKING:
     from trace_store.analysis.explain.scene import Scene
+
+_BYTES_A_SLICE = 64  # of memory, about
 
 
 def explain(
@@ -42,4 +48,11 @@ def _scene(data: TraceData, start_ns: int | None, end_ns: int | None) -> "Scene"
     from trace_store.analysis.explain.scene import Scene
 
     start = data.start_ns if start_ns is None else min(max(int(start_ns), data.start_ns), data.end_ns)
-    return Scene(data, start, data.end_ns if end_ns is None else min(max(int(end_ns), start), data.end_ns))
+    end = data.end_ns if end_ns is None else min(max(int(end_ns), start), data.end_ns)
+    count = int((first_starting(data, end) - first_starting(data, start)).sum())
+    if count * _BYTES_A_SLICE > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise GpulaneError(
+            f"explaining {count:,} events takes about {format_bytes(count * _BYTES_A_SLICE)} of memory, and this "
+            f"machine has {format_bytes(memory)}; select a shorter range, or give --from and --to"
+        )
+    return Scene(data, start, end)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,8 +18,9 @@ import numpy as np
 
 from collectors.kernels.runs import ToolRun
 from collectors.live.launches import PATIENCE_NS, NextFrame
-from collectors.live.places import buffer_folder, trace_folder
+from collectors.live.places import trace_folder
 from collectors.live.protocol import NOT_BEGUN, CaptureFailed, Launch, Message, Saved
+from collectors.live.snapshots import how_to_save, new_snapshot
 from collectors.native import wire
 from collectors.recorder import NEVER, SETTLE_NS, Recorder
 from collectors.saving import unused_name
@@ -43,9 +45,18 @@ class Capture:
 @dataclass
 class _Saving:
     capture: Capture
+    snapshot: Path
     output: Path
     process: "subprocess.Popen[bytes]"
     told: IO[bytes]  # its last line is the outcome
+
+    def failure(self, outcome: str) -> str:
+        if (status := self.process.returncode) < 0:
+            outcome = f"saving the capture was cut short ({signal.strsignal(-status)})"
+        if not self.snapshot.exists():
+            return f"{outcome}. The trace is {self.output}" if self.output.exists() else outcome
+        is_told = self.snapshot.name in outcome
+        return outcome if is_told else f"{outcome}. The records are kept: {how_to_save(self.snapshot)}"
 
 
 class Captures:
@@ -138,21 +149,22 @@ class Captures:
         )
         try:
             output, overwrite = self._next_output()
-            snapshot = Path(tempfile.mkdtemp(".gpulane.part", "capture-", buffer_folder()))
-            self._recorder.spool.link_into(snapshot, facts)
-            told = tempfile.TemporaryFile()  # noqa: SIM115
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "collectors.saving", snapshot, output, "overwrite" * overwrite],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=told,
-                stderr=told,
-                start_new_session=True,  # Ctrl+C must not cost the trace
-            )
+            with new_snapshot() as (snapshot, lock):
+                self._recorder.spool.link_into(snapshot, facts)
+                told = tempfile.TemporaryFile()  # noqa: SIM115
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "collectors.saving", snapshot, output, "overwrite" * overwrite],
+                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                    stdin=subprocess.DEVNULL,
+                    stdout=told,
+                    stderr=told,
+                    pass_fds=[lock],
+                    start_new_session=True,  # Ctrl+C must not cost the trace
+                )
         except OSError as error:
             self._send(CaptureFailed(text=f"cannot save the capture: {error}", asked=self.seconds(capture.asked_ns)))
         else:
-            self._saving.append(_Saving(capture, output, process, told))
+            self._saving.append(_Saving(capture, snapshot, output, process, told))
         if capture.tool:
             self._recorder.forget_tool(capture.tool)
 
@@ -167,7 +179,7 @@ class Captures:
                 *_, outcome = b"the capture could not be saved", *saving.told.read().splitlines()
             asked = self.seconds(saving.capture.asked_ns)
             if saving.process.returncode:
-                self._send(CaptureFailed(text=outcome.decode(errors="replace"), asked=asked))
+                self._send(CaptureFailed(text=saving.failure(outcome.decode(errors="replace")), asked=asked))
                 continue
             summary, *warnings = msgspec.json.decode(outcome, type=list[str])
             path, reason = str(saving.output), saving.capture.reason

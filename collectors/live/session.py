@@ -21,6 +21,7 @@ from collectors.live.places import buffer_folder, trace_folder
 from collectors.live.records import LiveRecords
 from collectors.live.sampling import Sampling
 from collectors.live.server import Server
+from collectors.live.snapshots import left_behind
 from collectors.live.triggers import Triggers
 from collectors.native import wire
 from collectors.pool import Segment
@@ -82,6 +83,8 @@ class Session:
             has_terminal=has_terminal,
         )
         server.send(hello)
+        if unsaved := left_behind():
+            server.send(protocol.Notice(text=unsaved))
         if tracing.startup:
             self._capture("Application startup", self._began_ns)
 

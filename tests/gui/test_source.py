@@ -91,16 +91,7 @@ def test_a_fault_leads_to_both_lines(ui):
 
 
 def test_the_rooflines_axes_count_in_one_style():
-    assert [*map(decade_text, (-5, -2, 0, 2, 5, 6, 10, 30))] == [
-        "10⁻⁵",
-        "0.01",
-        "1",
-        "100",
-        "100k",
-        "1M",
-        "10G",
-        "10³⁰",
-    ]
+    assert " ".join(map(decade_text, (-5, -2, 0, 2, 5, 6, 10, 30))) == "10⁻⁵ 0.01 1 100 100k 1M 10G 10³⁰"
 
 
 def test_the_summary_and_the_roofline(ui):

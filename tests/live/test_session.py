@@ -1,15 +1,31 @@
 import os
 import signal
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import gpulane
 from collectors.live import client
 from collectors.live.places import buffer_folder, socket_folder
-from collectors.live.protocol import Capture, EndCapture, Ended, Hello, Output, Saved, SendSignal, Status, Update
+from collectors.live.protocol import (
+    Capture,
+    CaptureFailed,
+    EndCapture,
+    Ended,
+    Hello,
+    Notice,
+    Output,
+    Saved,
+    SendSignal,
+    Status,
+    Update,
+)
+from collectors.live.snapshots import left_behind
 from collectors.profile import Trigger
 from tests.opencl import warnings_of
 from tests.support import GPULANE, run_gpulane
@@ -22,6 +38,32 @@ def when_ready(session):
 
 def trigger_time(trace):
     return trace.markers().query("track == 'Trigger'").time_ns.item()
+
+
+def saving_process(parent):
+    deadline = time.monotonic() + 45
+    while time.monotonic() < deadline:
+        for child in parent.children():
+            with suppress(psutil.Error):
+                if "collectors.saving" in child.cmdline():
+                    return child
+        time.sleep(0.002)
+    pytest.fail("nothing was saved")
+
+
+def test_a_capture_whose_saving_is_killed_can_still_be_saved(watch, steady):
+    session = watch(steady, "stop")
+    server = psutil.Process(session.next(Hello).pid).parent()
+    when_ready(session).connection.send(Capture(reason="test"))
+    (saver := saving_process(server)).suspend()
+    assert not left_behind()
+    saver.kill()
+    told = session.next(CaptureFailed).text
+    (snapshot,) = buffer_folder().glob("capture-*")
+    assert "cut short" in told and f"gpulane convert {snapshot} " in told
+    assert f"gpulane convert {snapshot} " in watch("true").next(Notice, lambda said: "1 unsaved" in said.text).text
+    assert run_gpulane("convert", snapshot, "-o", "late.gpulane").returncode == 0
+    assert len(gpulane.open("late.gpulane").commands())
 
 
 def test_charts_kernels_output_and_status(watch, steady):
@@ -56,7 +98,8 @@ def test_a_threshold_catches_a_hitch_with_the_time_before_it(watch, steady):
     assert (saved.reason.startswith("add took"), hitch["name"]) == (True, "add")
     assert abs(hitch.end_ns - trigger_time(trace)) < 1e6
     assert trace.details(hitch.name)["arguments"].popitem()[1] == "1000000"
-    assert 0.9e9 < hitch.end_ns - commands.call_ns.min() < 1.3e9
+    # On a busy machine, the hitch alone can be longer than the time that is kept before its end.
+    assert 0.9e9 < hitch.end_ns - commands.call_ns.min() <= max(1.3e9, hitch.end_ns - hitch.call_ns)
     assert 0.2e9 < commands.call_ns.max() - hitch.end_ns <= 0.5e9
     assert commands.queue.str.endswith("Queue 1").all()
     assert set(trace.slices().query("kind == 'call'").track.str.extract("/ (.*) ")[0]) == {"Main thread"}

@@ -12,7 +12,7 @@ from trace_store.kernel_reports import Line, Measure, Place
 from trace_store.model import Ints
 from trace_store.units import format_share
 
-_MOST_FAULTS, _SOURCE_LETTERS = 200, 36
+_MOST_FAULTS, _SOURCE_LETTERS = 200, 28
 _LONGEST_TEXT = 20_000  # a build log fits
 
 

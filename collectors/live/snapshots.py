@@ -1,0 +1,53 @@
+"""A capture's records on their way into a trace. Their folder is locked for as long as anyone is saving it."""
+
+import fcntl
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from collectors.live.places import buffer_folder
+from collectors.spool import SUFFIX, has_begun
+from trace_store.units import counted
+
+_PREFIX, _ENDING = "capture-", f".gpulane{SUFFIX}"
+
+
+@contextmanager
+def new_snapshot() -> Iterator[tuple[Path, int]]:
+    """An empty folder and its lock, which the saving process must inherit."""
+    folder = Path(tempfile.mkdtemp(_ENDING, _PREFIX, buffer_folder()))
+    lock = os.open(folder, os.O_DIRECTORY)
+    try:
+        with suppress(OSError):  # where nothing can be locked, nothing counts as left behind either
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield folder, lock
+    finally:
+        os.close(lock)
+
+
+def how_to_save(snapshot: Path) -> str:
+    return f"gpulane convert {shlex.quote(str(snapshot))} -o FILE.gpulane"
+
+
+def left_behind() -> str:
+    """Tells of captures whose saving was cut short, if there are any."""
+    found = {}
+    for folder in buffer_folder().glob(f"{_PREFIX}*{_ENDING}"):
+        with suppress(OSError):
+            lock = os.open(folder, os.O_DIRECTORY)
+            try:
+                if has_begun(folder):  # and so was locked before now
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    found[folder] = folder.stat().st_mtime
+            finally:
+                os.close(lock)
+    if not found:
+        return ""
+    newest, which = max(found, key=found.__getitem__), "it" if len(found) == 1 else "the latest"
+    return (
+        f"earlier sessions left {counted(len(found), 'unsaved capture')}. "
+        f"`{how_to_save(newest)}` saves {which}; then delete that folder"
+    )

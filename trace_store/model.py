@@ -46,6 +46,7 @@ class Category(IntEnum):
     PRESENT = 16
     VIDEO = 17
     FRAME = 18
+    WORKGROUP = 19  # a part of a kernel's command, so it counts in no table of its own
 
     @property
     def label(self) -> str:

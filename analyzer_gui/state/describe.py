@@ -19,7 +19,7 @@ from trace_store.model import NO_TIME, UNTIMED, Category
 from trace_store.units import format_bandwidth, format_bytes, format_duration, format_value
 
 _KINDS = {Category.CALL: "API call", Category.PACKET: "DMA packet", Category.STATE: "Thread state"}
-_KINDS |= {Category.OTHER: "Command", Category.TASK: "Task"}
+_KINDS |= {Category.OTHER: "Command", Category.TASK: "Task", Category.WORKGROUP: "Work-group"}
 _ROUTINE = re.compile("0x[0-9a-f]{7,}|(CL|VK|VA_STATUS)_SUCCESS|succeeded")
 _MOST_LAUNCHED = 200_000
 _DEEPEST_NESTING = 6

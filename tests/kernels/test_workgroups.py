@@ -94,6 +94,7 @@ def test_rows_lie_under_their_kernel(tmp_path):
     trace = gpulane.open(path)
     slices, commands = trace.slices(), trace.commands()
     groups = slices[slices.name == "spin work-group"]
+    assert "spin work-group" not in run_gpulane("stats", path).stdout
     assert groups.track.str.contains(r"Queue 1 / (?:CPU \d+|Work-groups)$").all()
     for number, command in enumerate(commands[commands.kind == "kernel"].itertuples(), 1):
         own = groups[(groups.start_ns >= command.start_ns) & (groups.end_ns <= command.end_ns)]

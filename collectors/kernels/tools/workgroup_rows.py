@@ -77,7 +77,8 @@ class RowStore:
             position = coordinates(group, entry.group_counts)[: entry.dimensions]
             columns = np.broadcast_arrays(*position, *[-1] * (3 - entry.dimensions), group, entry.number)
             detail = writer.details.add_packed(layout, np.column_stack(columns))
-            name, track = writer.name(f"{entry.kernel} work-group"), tracks.of(queue, entry, own["unit"])
+            name = writer.name(f"{entry.kernel} work-group", Category.WORKGROUP)
+            track = tracks.of(queue, entry, own["unit"])
             writer.add(rows(SLICE, track=track, name=name, detail=detail, start=start, end=end))
             placed += 1
         if count := sum(scene.start_ns <= entry.call_ns <= scene.end_ns for entry in entries) - placed:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from analyzer_gui import dialogs, lifecycle
 from analyzer_gui.commands import write_picture
 from analyzer_gui.document import Document
+from analyzer_gui.requirements import window_system
 from analyzer_gui.state.saved import Settings, ThemeChoice
 from analyzer_gui.state.times import time_in
 from analyzer_gui.state.view import Event
@@ -67,7 +68,7 @@ def show(paths: list[Path], opening: Opening = _AS_IT_IS) -> int:
     for path in paths:
         if not path.exists() or not loading.needs_conversion(path):
             opening.check(loading.load(path))  # what is quick to refuse is refused in the terminal
-    if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+    if not window_system():
         raise GpulaneError(f"there is no display to open a window on; {lifecycle.WITHOUT_DISPLAY}")
     lifecycle.start(offscreen=False)
     window = Window(Settings.load())

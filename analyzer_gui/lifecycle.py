@@ -11,7 +11,7 @@ from PySide6.QtCore import QLibraryInfo, QMessageLogContext, QTimer, QtMsgType, 
 from PySide6.QtGui import QFontDatabase
 from PySide6.QtWidgets import QApplication
 
-from analyzer_gui.requirements import missing_library_message
+from analyzer_gui.requirements import missing_library_message, window_system
 from analyzer_gui.theme import running_application
 from trace_store.errors import GpulaneError
 
@@ -53,8 +53,7 @@ def _explain_failure_to_start(kind: QtMsgType, _: QMessageLogContext, message: s
     """Qt aborts as soon as this returns from a fatal message, so there is no raising an error."""
     if kind != QtMsgType.QtFatalMsg:
         return
-    display = os.environ.get("WAYLAND_DISPLAY") or os.environ.get("DISPLAY") or os.environ.get("QT_QPA_PLATFORM")
-    reason = f"cannot open a window on the display {display}; {WITHOUT_DISPLAY}"
+    reason = f"cannot open a window on the display {window_system()}; {WITHOUT_DISPLAY}"
     try:
         ctypes.CDLL(f"{QLibraryInfo.path(QLibraryInfo.LibraryPath.PluginsPath)}/platforms/libqxcb.so")
     except OSError as error:

@@ -1,9 +1,21 @@
-"""The system libraries that Qt's wheels leave out. This module must load without them."""
+"""What windows need: a display, and the system libraries that Qt's wheels leave out. This module loads without them."""
+
+import os
 
 DEBIAN_PACKAGES = (
     "libegl1 libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libx11-xcb1 libxkbcommon-x11-0 libxcb-cursor0 "
     "libxcb-icccm4 libxcb-keysyms1 libxcb-randr0 libxcb-shape0 fonts-dejavu-core"
 )
+
+
+def desktop() -> str:
+    """The name of the user's display, or nothing."""
+    return os.environ.get("WAYLAND_DISPLAY") or os.environ.get("DISPLAY", "")
+
+
+def window_system() -> str:
+    """Where a window that was asked for would go: the desktop, or a platform that Qt was told to use."""
+    return desktop() or os.environ.get("QT_QPA_PLATFORM", "")
 
 
 def missing_library_message(error: Exception) -> str:

@@ -7,6 +7,7 @@ import msgspec
 from collectors.events import devices
 from collectors.events.offer import Survey
 from collectors.profile import Events
+from gpulane.messages import json_text
 from gpulane.text_tables import aligned, printable, side_by_side
 from trace_store.analysis.events import GROUP_TITLES
 
@@ -17,7 +18,7 @@ def show_events(wanted: str | None, events: Events, as_json: bool) -> None:
     surveys = {installed.index(one.device) + 1: one for one in devices.surveys_of(shown, events)}
     if as_json:
         described = [{"number": number, **_described(survey)} for number, survey in surveys.items()]
-        print(msgspec.json.format(msgspec.json.encode({"devices": described})).decode())
+        print(json_text({"devices": described}))
     else:
         print("\n\n".join("\n".join(map(printable, _lines(*entry))) for entry in surveys.items()))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from gpulane.messages import say
+from gpulane.messages import json_text, say
 from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.analysis.events import BASES, Breakdown, EventCounts, format_share, why_no_events
 from trace_store.data import TraceData
@@ -55,7 +55,7 @@ def report_events(
         for breakdown, path in zip(breakdowns, pictures, strict=True):
             write_plot(breakdown, path, overwrite)
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(_document(data, counts, kernels))).decode())
+        print(json_text(_document(data, counts, kernels)))
     else:
         tables = [line for breakdown in breakdowns for line in _text_lines(breakdown)]
         print("\n".join(map(printable, [heading, *tables, *[""] * bool(notes), *notes])), flush=True)

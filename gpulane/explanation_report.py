@@ -10,6 +10,7 @@ from typing import TextIO
 
 import msgspec
 
+from gpulane.messages import json_text
 from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.analysis.explain.model import (
     NO_BREAK,
@@ -33,7 +34,7 @@ _FUNCTION = re.compile(r"\b(\w+)[<(]")
 def print_json(explanation: Explanation, prediction: Prediction | None, file: TextIO) -> None:
     """Every key is always there, but for `what_if`."""
     document = msgspec.structs.asdict(explanation) | ({"what_if": prediction} if prediction else {})
-    print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)
+    print(json_text(document), file=file)
 
 
 def print_text(

@@ -7,3 +7,10 @@ from contextlib import suppress
 def say(message: str) -> None:
     with suppress(OSError):  # a closed terminal must not cost the trace
         print(f"gpulane: {message}", file=sys.stderr, flush=True)
+
+
+def json_text(document: object) -> str:
+    """What --json prints."""
+    import msgspec
+
+    return msgspec.json.format(msgspec.json.encode(document)).decode()

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import quantiles
 
-import msgspec
-
 from collectors.replay.job import Difference, Result
 from collectors.replay.playing import Play
+from gpulane.messages import json_text
 from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.units import format_bytes, format_duration
 
@@ -112,4 +111,4 @@ def _difference(found: Difference) -> str:
 
 
 def _print_json(document: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(document)).decode())
+    print(json_text(document))

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 import msgspec
 
 from gpulane.kernel_report import TOP_LINES, report_lines, report_record
+from gpulane.messages import json_text
 from gpulane.text_tables import aligned, elided, printable, side_by_side
 from trace_store.analysis.counter_means import counter_means
 from trace_store.analysis.kernel_launches import OVERHEAD, inspected_launches
@@ -94,7 +95,7 @@ def print_json(data: TraceData, statistics: RangeStatistics, file: TextIO, top: 
         "kernel_reports": [report_record(report, top) for report in _reports(data, statistics)],
         "diagnostics": [msgspec.structs.asdict(found) for found in data.manifest.diagnostics],
     }
-    print(msgspec.json.format(msgspec.json.encode(document)).decode(), file=file)
+    print(json_text(document), file=file)
 
 
 def print_csv(data: TraceData, statistics: RangeStatistics, file: TextIO, top: int | None) -> None:

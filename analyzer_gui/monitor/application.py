@@ -8,13 +8,14 @@ from PySide6.QtNetwork import QLocalServer, QLocalSocket
 from analyzer_gui.live import startup
 from analyzer_gui.live.widgets import bring_forward
 from analyzer_gui.monitor.window import Monitor
+from analyzer_gui.requirements import desktop
 from collectors.live.places import socket_folder
 
 
 def show() -> int:
     """Runs until the user quits."""
     application = startup.start()
-    display = os.environ.get("WAYLAND_DISPLAY") or os.environ.get("DISPLAY", "")
+    display = desktop()
     address = str(socket_folder() / f"monitor-{hashlib.sha256(os.fsencode(display)).hexdigest()[:8]}")
     caller = QLocalSocket()
     caller.connectToServer(address)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
+from PySide6.QtCore import QEvent, QPointF, QRectF
 from PySide6.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QToolTip, QWidget
 
@@ -13,8 +13,8 @@ from analyzer_gui.document import Document
 from analyzer_gui.state.colours import frame_swatches, paints_of
 from analyzer_gui.state.describe import describe_frame
 from analyzer_gui.state.tracks import LANE_HEIGHT
-from analyzer_gui.theme import colour, current_theme, draw_icon, timeline_font
-from analyzer_gui.timeline.drawing import LEFT, Lettering, x_of
+from analyzer_gui.theme import colour, current_theme, timeline_font
+from analyzer_gui.timeline.drawing import Lettering, paint_strip_header, x_of
 from trace_store.analysis.frames import Frames
 from trace_store.model import NO_TIME, Array, Ints
 from trace_store.units import format_duration
@@ -184,13 +184,5 @@ class FrameHeader(QWidget):
         self.setToolTip(markup.tooltip(f"{len(frames):,} frames of {frames.name}"))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self) as painter:
-            painter.fillRect(self.rect(), colour("border"))
-            painter.fillRect(self.rect().adjusted(0, 0, -1, -1), colour("header"))
-            painter.setFont(timeline_font(12))
-            painter.setPen(colour("text"))
-            for number, title in enumerate(self._titles):
-                top = _PADDING + number * LANE_HEIGHT
-                draw_icon(painter, "picture" if number + 1 < len(self._titles) else "counter", "muted", 19, top + 2, 14)
-                shown = painter.fontMetrics().elidedText(title, Qt.TextElideMode.ElideRight, self.width() - 42)
-                painter.drawText(38, top, self.width(), LANE_HEIGHT - 1, LEFT, shown)
+        icons = ["picture"] * (len(self._titles) - 1) + ["counter"]
+        paint_strip_header(self, list(zip(icons, self._titles, strict=True)), _PADDING)

@@ -4,7 +4,6 @@ import ctypes
 import os
 import posixpath
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_void_p
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from trace_store.kernel_reports import Place
+from trace_store.scratch import Scratch
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -36,7 +36,7 @@ def compile_with_lines(device: "cl.Device", source: str, options: str, headers: 
     """For the device's process. The original source is built once more, so nothing of a tool is in it."""
     import pyopencl as cl
 
-    with tempfile.TemporaryDirectory() as folder:
+    with Scratch() as folder:
         for name, text in headers.items():
             if (path := Path(os.path.normpath(Path(folder, name)))).is_relative_to(folder):
                 path.parent.mkdir(parents=True, exist_ok=True)

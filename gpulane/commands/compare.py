@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Exit, Option
 
-from gpulane.messages import say
+from gpulane.messages import json_text, say
 from trace_store.errors import GpulaneError
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ def compare(
     json: Annotated[bool, Option("--json", help="Print one JSON object, with times in nanoseconds.")] = False,
 ) -> None:
     """Show what changed between two traces, for each kernel, transfer and call, and whether it exceeds the noise."""
-    import msgspec
 
     from collectors.loading import load_runs
     from gpulane.text_tables import printable
@@ -48,7 +47,7 @@ def compare(
     from trace_store.analysis.comparison_table import format_change, format_noise
 
     found = comparison.compare(load_runs(before), load_runs(after), per_event)
-    print(msgspec.json.format(msgspec.json.encode(found)).decode() if json else "\n".join(_lines(found, every)))
+    print(json_text(found) if json else "\n".join(_lines(found, every)))
     if fail_above is None:
         return
     if all(change.noise is None for change in found.changes):

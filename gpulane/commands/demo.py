@@ -1,10 +1,10 @@
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from analyzer_gui.requirements import desktop
 from gpulane.messages import say
 from trace_store.errors import GpulaneError
 
@@ -44,7 +44,7 @@ def demo(
 
     from gpulane.commands.view import view
 
-    if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+    if desktop():
         view([trace])
     else:
         view([trace], screenshot=trace.with_suffix(".png"), force=force)

@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from analyzer_gui.requirements import desktop
 from gpulane import options, quantities
 from trace_store.errors import GpulaneError
 
@@ -32,7 +33,6 @@ def live(
     loader: options.Loader = None,
 ) -> None:
     """Watch a program in the System Analyzer, and capture traces of it. Exits with the program's status."""
-    import os
 
     from collectors.live.protocol import Launch
     from gpulane.terminal import exit_as
@@ -45,6 +45,6 @@ def live(
     chosen.tracing.duration = duration / 1e9 if duration else chosen.tracing.duration
     if hud and no_window:
         raise GpulaneError("--hud shows an overlay, which --no-window rules out")
-    no_window = no_window or not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    no_window = no_window or not desktop()
     launch = Launch(command=command or [], profile=chosen, host=host, loader=str(loader or ""))
     exit_as(watch(launch, window=None if no_window else ["--hud"] * hud))

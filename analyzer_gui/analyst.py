@@ -17,6 +17,7 @@ from analyzer_gui.analyst_process import read_outcome
 from analyzer_gui.background import Background
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.scratch import memory_file
 
 Result = TypeVar("Result")
 MOST_SLICES_IN_THREAD = 50_000
@@ -69,7 +70,7 @@ class Analyst(QObject, Generic[Result]):
 class _Process:
     def __init__(self, work: Callable[[TraceData], object], descriptor: int) -> None:
         self.outcome: Any = None
-        self._file = os.fdopen(os.memfd_create("gpulane-analysis"), "r+b", buffering=0)
+        self._file = os.fdopen(memory_file("gpulane-analysis"), "r+b", buffering=0)
         pickle.dump(work, self._file)
         self._file.seek(0)
         # -P keeps the current folder, which may be a stranger's, off the module path.

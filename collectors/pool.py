@@ -13,6 +13,7 @@ import numpy as np
 
 from collectors.native import wire
 from trace_store.errors import GpulaneError
+from trace_store.scratch import memory_file
 
 _CLOCK_SOURCE = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 
@@ -34,7 +35,7 @@ class Pool:
             raise GpulaneError("the capture library is missing or out of date; reinstall gpulane, or run `make setup`")
         self._library = ctypes.CDLL(str(wire.layer_path()))
         name = f"gpulane-{secrets.token_hex(8)}"
-        self._descriptor = os.memfd_create(name)
+        self._descriptor = memory_file(name)
         os.fchmod(self._descriptor, 0o600)
         os.ftruncate(self._descriptor, wire.POOL_BYTES)
         self.address = f"{name}:/proc/{Path('/proc/self').readlink()}/fd/{self._descriptor}"

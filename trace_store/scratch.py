@@ -1,5 +1,6 @@
 """Temporary folders that do not pile up when gpulane is killed: making one removes those whose owners have died."""
 
+import ctypes
 import fcntl
 import os
 import shutil
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _BOOT = Path("/proc/sys/kernel/random/boot_id")
+_MFD_CLOEXEC = 1
 
 
 class Scratch:
@@ -42,6 +44,14 @@ def discard(folder: Path) -> None:
     """Removes a folder so that a kill cannot leave half of it."""
     with Scratch(folder.parent) as trash:
         folder.rename(trash / "discarded")
+
+
+def memory_file(name: str) -> int:
+    """The descriptor of a file that is in no folder. Conda's Pythons lack os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def _remove(path: Path, lock: int, owner: int) -> None:

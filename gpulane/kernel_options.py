@@ -11,9 +11,22 @@ from trace_store.errors import GpulaneError
 # Every OpenCL kernel is a compute shader, and none of those is a ray-tracing kernel.
 RAY_TRACING_ONLY = "X:type:CS"
 
+
+def _tools() -> list[str]:
+    from collectors.kernels.tools import TOOLS
+
+    return list(TOOLS)
+
+
 ToolName = Annotated[
     str | None,
-    Option("--tool", "-t", metavar="TOOL", help="hotspots, workgroups, memory, cache, races, routine or capture."),
+    Option(
+        "--tool",
+        "-t",
+        metavar="TOOL",
+        help="hotspots, workgroups, memory, cache, races, routine or capture.",
+        autocompletion=_tools,
+    ),
 ]
 Filters = Annotated[
     list[str] | None,

@@ -23,11 +23,27 @@ def _api(name: str) -> str:
     return name
 
 
-ProfileName = Annotated[str | None, Option("--profile", metavar="NAME", help="A profile's name, or its .toml file.")]
+def _profiles() -> list[str]:
+    from collectors import profiles
+
+    return profiles.names()
+
+
+ProfileName = Annotated[
+    str | None,
+    Option("--profile", metavar="NAME", help="A profile's name, or its .toml file.", autocompletion=_profiles),
+]
 Host = Annotated[str, Option("--host", metavar="HOST", help="Run the program there, through ssh.", show_default=False)]
 Stacks = Annotated[bool, Option("--stacks", help="Add the C or Python source line of each enqueue.")]
 Apis = Annotated[
-    list[str] | None, Option("--api", parser=_api, metavar="API", help=f"Trace only this, of {_APIS}. Repeatable.")
+    list[str] | None,
+    Option(
+        "--api",
+        parser=_api,
+        metavar="API",
+        help=f"Trace only this, of {_APIS}. Repeatable.",
+        autocompletion=lambda: APIS,
+    ),
 ]
 FrameDelimiter = Annotated[
     str | None, Option("--frame-delimiter", metavar="NAME", help="The call or kernel that ends a frame.")

@@ -1,11 +1,14 @@
 """The command line."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import signal
 import sys
 from collections.abc import Collection
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -66,15 +69,9 @@ def _end(number: int, _: object) -> None:
     raise _Ended(number)
 
 
-def _run() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _end)
+def _dispatch() -> None:
     try:
         command_line(sys.argv[1:2])(prog_name="gpulane")
-    except _Ended as ended:
-        signal.signal(ended.args[0], signal.SIG_DFL)
-        signal.raise_signal(ended.args[0])
     except (LookupError, ValueError, ArithmeticError, MemoryError):
         from trace_store.data import check_open_traces
 
@@ -82,9 +79,25 @@ def _run() -> None:
         raise
 
 
+def _run() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _end)
+    try:
+        _dispatch()
+    except _Ended as ended:
+        signal.signal(ended.args[0], signal.SIG_DFL)
+        signal.raise_signal(ended.args[0])
+
+
 def main() -> None:
     # gpulane multiplies no matrices, and the idle threads would spin beside the program that is being measured.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Collections over numpy's and Qt's modules, as they load and at exit, find nothing and take much of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # With standard error closed, print would put gpulane's messages into the program's output.
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     try:
         _run()
     except GpulaneError as error:

@@ -10,6 +10,7 @@
 
 struct stamps {
     void *commands[2], *fence;
+    bool is_in_flight;
     struct submission_record record;
 };
 struct vulkan_queue {
@@ -21,9 +22,8 @@ struct vulkan_queue {
     bool has_timer;
     pthread_mutex_t collecting;
     struct device_clock clock;
-    struct stamps ring[RING];
+    struct stamps stamps[RING], *ring[RING];  // the ring has those in flight
     uint32_t oldest, newest;  // only the thread that submits moves `newest`
-    uint32_t origin;          // and this: which of them has the ring's first place
 };
 
 static struct map queues, surfaces;
@@ -89,7 +89,7 @@ static void start_timing(struct vulkan_queue *queue) {
 static bool make_stamps(struct vulkan_queue *queue, uint32_t place) {
     struct vulkan_device *device = queue->device;
     Next vk = &device->next.dispatch;
-    struct stamps *stamps = &queue->ring[place];
+    struct stamps *stamps = &queue->stamps[place];
     struct our_VkCommandBufferAllocateInfo wanted = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = queue->command_pool, .commandBufferCount = 2};
     if (vk->vkAllocateCommandBuffers(device->handle, &wanted, stamps->commands)) return false;
     for (int side = 0; side < 2; side++) {
@@ -121,8 +121,8 @@ static void collect(struct vulkan_queue *queue) {
     Next vk = &queue->device->next.dispatch;
     void *device = queue->device->handle;
     for (; queue->oldest != LOAD(queue->newest); STORE(queue->oldest, queue->oldest + 1)) {
-        uint32_t place = (queue->oldest - queue->origin) % RING;
-        struct stamps *stamps = &queue->ring[place];
+        struct stamps *stamps = queue->ring[queue->oldest % RING];
+        uint32_t place = stamps - queue->stamps;
         if (vk->vkGetFenceStatus(device, stamps->fence) || vk->vkResetFences(device, 1, &stamps->fence)) break;
         uint64_t times[2];
         uint32_t count = stamps->record.work == WORK_PRESENT ? 1 : 2;
@@ -132,6 +132,7 @@ static void collect(struct vulkan_queue *queue) {
             write_submission(&stamps->record);
         else
             write_timed_submission(&stamps->record, &queue->clock, times[0], times[count - 1]);
+        STORE(stamps->is_in_flight, false);
     }
     pthread_mutex_unlock(&queue->collecting);
 }
@@ -152,17 +153,19 @@ static struct vulkan_queue *prepare_queue(const struct call *call, void *handle)
     return call->recorded ? queue : NULL;
 }
 
-// Stamps are costly to make, so an empty ring starts over.
+// The first that are free, since they are costly to make: a fence takes NVIDIA's driver 0.3 ms.
 static struct stamps *free_stamps(struct vulkan_queue *queue) {
-    if (LOAD(queue->oldest) == queue->newest) queue->origin = queue->newest;
-    uint32_t place = (queue->newest - queue->origin) % RING;
     if (!queue->has_timer || queue->newest - LOAD(queue->oldest) == RING) return NULL;
-    return queue->ring[place].fence || (queue->has_timer = make_stamps(queue, place)) ? &queue->ring[place] : NULL;
+    uint32_t place = 0;
+    while (LOAD(queue->stamps[place].is_in_flight)) place++;
+    return queue->stamps[place].fence || (queue->has_timer = make_stamps(queue, place)) ? &queue->stamps[place] : NULL;
 }
 
 static void await_stamps(struct vulkan_queue *queue, struct stamps *stamps, struct submission_record record) {
     if (!stamps) return write_submission(&record);
     stamps->record = record;
+    stamps->is_in_flight = true;
+    queue->ring[queue->newest % RING] = stamps;
     STORE(queue->newest, queue->newest + 1);
 }
 
@@ -252,7 +255,7 @@ void destroy_queues(struct vulkan_device *device) {
         if (queue->oldest != queue->newest) vk->vkQueueWaitIdle(queue->handle);
         collect(queue);
         for (int place = 0; place < RING; place++)
-            if (queue->ring[place].fence) vk->vkDestroyFence(device->handle, queue->ring[place].fence, NULL);
+            if (queue->stamps[place].fence) vk->vkDestroyFence(device->handle, queue->stamps[place].fence, NULL);
         if (queue->command_pool) vk->vkDestroyCommandPool(device->handle, queue->command_pool, NULL);
         if (queue->buffer) vk->vkDestroyBuffer(device->handle, queue->buffer, NULL);
         if (queue->memory) vk->vkFreeMemory(device->handle, queue->memory, NULL);

@@ -129,6 +129,10 @@ def test_the_program_sees_its_own_references_and_errors(inspect, tmp_path):
     ],
 )
 def test_a_launch_falls_back_and_the_trace_says_why(inspect, inspected, scenario, settings, counted, code, told):
+    if settings.get("fault") == "local":
+        trace = inspect(inspected, "two_kernels", bytes=0).trace
+        if trace.details(trace.commands().query("name == 'blend'").index[0])["local memory"] == "0 B":
+            pytest.skip("this driver does not tell a kernel's local memory, so the rewriter's trial checks it instead")
     run = inspect(inspected, *scenario.split(), **settings)
     (report,) = run.reports
     assert (report.launches, report.totals.get("items", 0)) == (counted, counted * ITEMS)

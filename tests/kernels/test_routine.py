@@ -78,6 +78,13 @@ def test_a_compile_error_names_the_users_line(tmp_path):
         shift(tmp_path, text)
 
 
+def test_a_routine_that_would_overrun_local_memory_is_refused(tmp_path):
+    text = "GPULANE_BUFFER(uint, n, 1)\nGPULANE_SHARED(volatile uint vast[1 << 24];)\nGPULANE_STATE(uint unused;)\n"
+    text += "void gpulane_exit(gpulane_context *c) { c->shared->vast[get_global_id(0)] = 1; }"
+    with pytest.raises(CannotInspect, match="bytes of local memory"):
+        shift(tmp_path, text)
+
+
 def test_lengths_may_use_macros_and_comments_hide_declarations():
     text = """#define BINS (2 * HALF) // GPULANE_BUFFER(int, no, 1)
     #define HALF 0x10u

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _MOST_MESSAGES = 5
+# PoCL 6 says that no kernel needs local memory, and aborts the program if one overruns it by more than 128 KiB.
+_UNTOLD_LOCAL_BYTES = 128 << 10
 
 
 def build(context: "cl.Context", source: str, options: str) -> "cl._cl._Program":
@@ -62,4 +64,10 @@ def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> s
     needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
     if needed > device.local_mem_size:
         return f"the rewritten kernel needs {needed:,} bytes of local memory, of {device.local_mem_size:,}"
+    if not needed and "struct gpulane_shared gpulane_local;" in source:
+        check = f"\ntypedef char gpulane_fits[sizeof(struct gpulane_shared) <= {_UNTOLD_LOCAL_BYTES} ? 1 : -1];"
+        try:
+            build(context, source + check, options)
+        except CannotInspect:
+            return f"the rewritten kernel needs over {_UNTOLD_LOCAL_BYTES:,} more bytes of local memory"
     return ""

@@ -4,12 +4,13 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 from collectors.events.base import Missing
+from trace_store.errors import install_extra
 from trace_store.hardware_events import EventKind
 
 if TYPE_CHECKING:
     from collectors.kernels.tools.cache import LaunchTotals
 
-INSTALL = "pip install 'gpulane[kernels]'"
+INSTALL = install_extra("kernels")
 _LEVELS = ("L1", "L2", "L3")
 
 

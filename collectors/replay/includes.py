@@ -10,7 +10,7 @@ from typing import NamedTuple
 from collectors.kernels.base import CannotInspect, Kernel
 from trace_store.captured_launches import Program, contents
 from trace_store.data import TraceData
-from trace_store.errors import GpulaneError
+from trace_store.errors import GpulaneError, install_extra
 from trace_store.units import format_bytes
 
 SOURCE_NAME = "program.cl"
@@ -63,7 +63,7 @@ def _opened_by_preprocessor(kernel: Kernel, folders: list[Path]) -> list[Path]:
     try:
         import pcpp
     except ModuleNotFoundError:
-        raise CannotInspect("it includes a file through a macro, which needs: pip install 'gpulane[kernels]'") from None
+        raise CannotInspect(f"it includes a file through a macro, which needs: {install_extra('kernels')}") from None
 
     preprocessor = pcpp.Preprocessor()
     preprocessor.on_error = lambda *_: None

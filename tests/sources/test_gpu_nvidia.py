@@ -11,7 +11,7 @@ from collectors.sources.gpu.nvidia import NvidiaCounters, NvidiaSensors
 from collectors.sources.gpu.nvidia.stamps import Stamps
 from tests.sources import gpu_stand_ins as rig
 from tests.sources.gpu_stand_ins.fixtures import nvidia_libraries, nvidia_machine, root  # noqa: F401
-from trace_store.errors import GpulaneError
+from trace_store.errors import GpulaneError, install_extra
 
 MARGIN_NS = 100_000
 pytestmark = pytest.mark.usefixtures("nvidia_machine")
@@ -132,7 +132,7 @@ def test_probe_gives_each_obstacles_fix(root, tmp_path, monkeypatch):  # noqa: F
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     assert "NVreg_RestrictProfilingToAdminUsers=0" in remedy()
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if not Path(entry, "nvidia").exists()])
-    assert remedy() == "pip install 'gpulane[nvidia]'"
+    assert remedy() == install_extra("nvidia")
     rig.write_files(root, {"proc/driver/nvidia/version": "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.216.01"})
     assert "580 or newer" in remedy()
 

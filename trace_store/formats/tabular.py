@@ -12,7 +12,7 @@ import numpy as np
 from trace_store import csv_text
 from trace_store.analysis.events import checked_events
 from trace_store.data import TraceData
-from trace_store.errors import GpulaneError
+from trace_store.errors import GpulaneError, install_extra
 from trace_store.formats.scan import BLOCK_ROWS, Scan, details_as_json
 from trace_store.formats.source import Progress
 from trace_store.hardware_events import Catalogue, events_of
@@ -158,7 +158,7 @@ def write_csv(table: Iterator[_Block], path: Path) -> None:
 
 def require_pyarrow() -> None:
     if find_spec("pyarrow") is None:
-        raise GpulaneError("Parquet needs the parquet extra: pip install 'gpulane[parquet]'")
+        raise GpulaneError(f"Parquet needs the parquet extra: {install_extra('parquet')}")
 
 
 def write_parquet(table: Iterator[_Block], path: Path) -> None:

@@ -41,6 +41,7 @@ from collectors.kernels.base import CannotInspect, Kernel
 from collectors.kernels.device import kept_process
 from collectors.kernels.rewrite import cache
 from collectors.kernels.rewrite.tables import ACCESSES, SPACES, BasicBlock, Instrumented, Object, Routine, Site
+from trace_store.errors import install_extra
 
 __all__ = ["ACCESSES", "SPACES", "BasicBlock", "Instrumented", "Object", "Routine", "Site", "instrument"]
 
@@ -54,5 +55,5 @@ def instrument(kernel: Kernel, routine: Routine) -> Instrumented:
     try:
         from collectors.kernels.rewrite.rewriter import rewrite
     except ModuleNotFoundError as error:
-        raise CannotInspect(f"{error.name} is missing: pip install 'gpulane[kernels]'") from None
+        raise CannotInspect(f"{error.name} is missing: {install_extra('kernels')}") from None
     return rewrite(kernel, routine, kept_process(kernel))

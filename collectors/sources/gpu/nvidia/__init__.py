@@ -10,8 +10,9 @@ from collectors.sources.base import Probe
 from collectors.sources.gpu.isolated import IsolatedSource
 from collectors.sources.gpu.selection import select
 from collectors.sources.kernel_files import read_text, system_path
+from trace_store.errors import install_extra
 
-INSTALL = "pip install 'gpulane[nvidia]'"
+INSTALL = install_extra("nvidia")
 ALLOW_COUNTERS = (
     "echo 'options nvidia NVreg_RestrictProfilingToAdminUsers=0' | sudo tee /etc/modprobe.d/nvidia-counters.conf"
     " && sudo update-initramfs -u (elsewhere: dracut -f), then reboot"

@@ -12,7 +12,17 @@ import msgspec
 import numpy as np
 
 from trace_store.formats.chrome.arguments import pack
-from trace_store.formats.chrome.events import Event, Scalar, as_object, floats, id_numbers, ints, nanoseconds, picked
+from trace_store.formats.chrome.events import (
+    Event,
+    PlainEvent,
+    Scalar,
+    as_object,
+    floats,
+    id_numbers,
+    ints,
+    nanoseconds,
+    picked,
+)
 from trace_store.formats.chrome.lookup import Pairs
 from trace_store.formats.chrome.structure import Refusal
 from trace_store.formats.source import Flaw
@@ -104,7 +114,10 @@ class Encoder:
         batch.numbers["threads"] = threads.column(found, lambda at: (events[at].pid, events[at].tid))
 
         for kind in map(Kind, np.flatnonzero(np.bincount(kinds)[: Kind.SKIPPED]).tolist()):
-            batch.by_kind[kind] = self._of_kind(kind, picked(events, np.flatnonzero(kinds == kind)), batch)
+            if kind == Kind.HALF and isinstance(events[0], PlainEvent):
+                batch.by_kind[kind] = {}
+            else:
+                batch.by_kind[kind] = self._of_kind(kind, picked(events, np.flatnonzero(kinds == kind)), batch)
         detailed = kinds <= Kind.INSTANT
         if self._own:
             stated = ((index, events[index].gpulane_detail) for index in np.flatnonzero(detailed).tolist())
@@ -197,7 +210,7 @@ def _ids(events: list[Event]) -> dict[str, Array]:
 
 def _bound_flows(events: list[Event]) -> dict[str, Array]:
     """Flows that slices state themselves."""
-    if not [event for event in events if event.bind_id is not None]:
+    if isinstance(events[0], PlainEvent) or not [event for event in events if event.bind_id is not None]:
         return {}
     return {
         "bind_id": id_numbers([event.bind_id or 0 for event in events]),

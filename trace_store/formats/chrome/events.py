@@ -46,18 +46,19 @@ class Event(msgspec.Struct, gc=False):
     gpulane_detail: tuple[int, ...] | None = None
 
 
-class EarlyEvent(Event, gc=False):
-    """Quicker to decode, and as good where floats hold the times exactly: for 25 days from zero."""
+class PlainEvent(Event, gc=False):
+    """Quicker to read, and as good where no slice states a flow and floats hold the times: for 25 days from zero."""
 
     ts: float = 1e300  # type: ignore[assignment]
     dur: float = -1.0  # type: ignore[assignment]
+    bind_id: None = None
 
 
 class TooLate(Exception):
-    """For an EarlyEvent."""
+    """For a PlainEvent."""
 
 
-_DECODERS = {kind: msgspec.json.Decoder(list[kind]) for kind in (Event, EarlyEvent)}  # type: ignore[valid-type]
+_DECODERS = {kind: msgspec.json.Decoder(list[kind]) for kind in (Event, PlainEvent)}  # type: ignore[valid-type]
 
 
 def decoded_list(text: bytes, kind: type[Event] = Event) -> list[Event] | None:

@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 
 from trace_store.errors import GpulaneError
 from trace_store.formats.chrome.batch import Batch, Encoder
-from trace_store.formats.chrome.events import EarlyEvent, Event, TooLate, decoded_list
+from trace_store.formats.chrome.events import Event, PlainEvent, TooLate, decoded_list
 from trace_store.formats.chrome.structure import Refusal
 
 # Otherwise glibc hands each chunk's memory back to the kernel, only to fault it in again.
@@ -27,7 +27,7 @@ class LocalWorker:
     def __init__(self, own: bool) -> None:
         self.encoder = Encoder(own)
         self._text = b""
-        self._kind: type[Event] = EarlyEvent
+        self._kind: type[Event] = PlainEvent
 
     def send(self, text: bytes) -> None:
         self._text = text

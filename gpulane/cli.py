@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from analyzer_gui.requirements import missing_library_message, window_system
 from gpulane import commands
 from gpulane.messages import say
 from trace_store.errors import GpulaneError
@@ -32,11 +33,9 @@ def _monitor(
         raise typer.Exit
     if context.invoked_subcommand:
         return
-    if not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"))):
+    if not window_system():
         print(context.get_help(), flush=True)
         raise GpulaneError("there is no display to open the Graphics Monitor on; `gpulane record -- APP` needs none")
-    from analyzer_gui.requirements import missing_library_message
-
     try:
         from analyzer_gui.monitor import application
     except ModuleNotFoundError:

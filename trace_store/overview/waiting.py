@@ -57,8 +57,8 @@ def _sorted_queued(data: TraceData, lane: int, copy_first: int, copies: Callable
     return data.queued[first:stop] if copy_first == _IN_ORDER else copies()[copy_first : copy_first + stop - first]
 
 
-def _release_after(data: TraceData, block: Array) -> None:
-    if len(block) >= _BLOCK_ROWS:  # thousands of short lanes would otherwise each pay for it
+def _release_after(data: TraceData, first: int, count: int) -> None:
+    if first % _BLOCK_ROWS + count >= _BLOCK_ROWS:  # thousands of short lanes would otherwise each pay for it
         data.release_pages()
 
 
@@ -67,7 +67,7 @@ def _is_sorted(data: TraceData, first: int, stop: int) -> bool:
         block = data.queued[row : min(row + _BLOCK_ROWS + 1, stop)]
         if (block[1:] < block[:-1]).any():
             return False
-        _release_after(data, block)
+        _release_after(data, row, len(block))
     return True
 
 
@@ -82,7 +82,7 @@ def _write_sorted(data: TraceData, out: ColumnFolder, first: int, stop: int, pos
         position -= len(pending) - kept
         out.write_at(f"overview/{_SORTED}", position, pending[kept:])
         pending = pending[:kept]
-        _release_after(data, block)
+        _release_after(data, row, len(block))
 
 
 def _write_depths(data: TraceData, out: ColumnFolder, first: int, queued: Array) -> int:
@@ -98,5 +98,5 @@ def _write_depths(data: TraceData, out: ColumnFolder, first: int, queued: Array)
             if not (later < start[: len(later)]).any():
                 break
             depth += 1
-        _release_after(data, start)
+        _release_after(data, first + offset, len(start))
     return depth

@@ -121,6 +121,14 @@ def test_a_signal_reaches_the_program_once_however_it_is_sent(output, group):
     assert (counts, process.returncode) == ([1, 1, 1, 1], 0)
 
 
+def test_the_status_is_the_programs_when_nobody_reads_the_messages(output):
+    command = [GPULANE, "record", "-o", output, "--", "sh", "-c", "exit 3"]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment) as process:
+        process.stderr.close()
+    assert (process.returncode, output.exists()) == (3, True)
+
+
 def test_the_program_outlives_the_recorder_and_what_was_written_opens(looping, output):
     with looping(calls_between=20_000) as process:
         time.sleep(0.5)

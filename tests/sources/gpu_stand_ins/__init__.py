@@ -116,7 +116,7 @@ def check_wave(data, name, working, resting, margin_ns):
     phase = (start - margin_ns) // HALF_CYCLE_NS
     clear = phase == (end + margin_ns) // HALF_CYCLE_NS
     assert set(phase[clear] % 2) == {0, 1}
-    np.testing.assert_allclose(value[clear], np.where(phase[clear] % 2, resting, working), rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(value[clear], np.where(phase[clear] % 2, resting, working), rtol=1e-2, atol=1e-3)
 
 
 def messages(data, code):

@@ -27,6 +27,13 @@ def build(context: "cl.Context", source: str, options: str) -> "cl._cl._Program"
     return program
 
 
+def compile_to_the_end(kernel: "cl.Kernel") -> None:
+    """PoCL leaves half of its work to the first launch, where a crash would be the program's."""
+    import pyopencl as cl
+
+    kernel.get_info(cl.kernel_info.PROGRAM).get_info(cl.program_info.BINARIES)
+
+
 def answer(device: "cl.Device", options: str, conditions: list[str]) -> dict[str, bool]:
     """Evaluates preprocessor conditions. A later one may be nonsense from a branch that the device never takes."""
     import pyopencl as cl
@@ -70,4 +77,5 @@ def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> s
             build(context, source + check, options)
         except CannotInspect:
             return f"the rewritten kernel needs over {_UNTOLD_LOCAL_BYTES:,} more bytes of local memory"
+    compile_to_the_end(kernel)
     return ""

@@ -7,6 +7,7 @@ import numpy as np
 
 from collectors.kernels.base import CannotInspect, DeviceName, Kernel
 from collectors.kernels.device import DeviceProcess
+from collectors.kernels.rewrite.compiler import compile_to_the_end
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -20,11 +21,12 @@ class Clock(NamedTuple):
     reading: str  # statements that set `ulong time`, and `uint unit` if it is known
     has_units: bool = False
     tick_ns: float = 0  # 0 until it is measured
+    attributes: str = "inline __attribute__((always_inline))"
 
     @property
     def source(self) -> str:
         return (
-            "inline __attribute__((always_inline)) ulong2 gpulane_now(void)\n"
+            f"{self.attributes} ulong2 gpulane_now(void)\n"
             f"{{ ulong time; uint unit = 0; {self.reading} return (ulong2)(time, (ulong)unit); }}\n"
         )
 
@@ -42,6 +44,7 @@ _X86 = Clock(
     'uint low, high; __asm__ volatile("rdtscp" : "=a"(low), "=d"(high), "=c"(unit) :: "memory");'
     "time = (ulong)high << 32 | low; unit &= 0xfff;",
     has_units=True,
+    attributes="static __attribute__((noinline))",  # PoCL 6 aborts on assembly in a kernel's own body
 )
 _CYCLES = Clock("__builtin_readcyclecounter", "time = __builtin_readcyclecounter();")
 _STANDARD = Clock("cl_khr_kernel_clock", "time = clock_read_device();")
@@ -78,6 +81,7 @@ def _measure_tick(device: "cl.Device", clock: Clock) -> float:
         kernel = cl.Kernel(cl.Program(context, source).build(), "now")
     except cl.Error:
         raise CannotInspect("the compiler does not have it") from None
+    compile_to_the_end(kernel)
 
     def reading() -> tuple[int, int, int]:
         """How long it took, the host's time in the middle of that, and the device's."""

@@ -24,7 +24,7 @@ demo: setup
 	$(BIN)/gpulane demo
 
 test: test-setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -25,9 +25,9 @@ def figures(bench: Bench) -> Iterator[Figure]:
         )
         return found["plain"], found["traced"] - found["plain"]
 
-    _, opencl = plain_and_added("opencl", bench.sized(1e6))
+    _, opencl = plain_and_added("opencl", bench.sized(2e6))
     for mode, title in CALLS.items():
-        _, added = plain_and_added(mode, bench.sized(1e6))
+        _, added = plain_and_added(mode, bench.sized(2e6))
         beside = f"an OpenCL call {duration(opencl)}"
         yield Figure(f"Time added to {title}", duration(added), beside, at_most(added / opencl, 2, "×"))
     for mode, title in TIMED.items():

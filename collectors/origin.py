@@ -17,13 +17,15 @@ from trace_store.origin import Origin
 
 # Open MPI, MPICH and Intel MPI, MVAPICH, Cray PALS, and any PMIx launcher.
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "PMIX_RANK")
+_LAST_ORDINARY_STEP = 0xFFFFFFF0  # SLURM_MAX_NORMAL_STEP_ID
 _TIME_ERROR = 5  # from adjtimex: the clock is not synchronized
 _MAXERROR = 3  # the place of that field in struct timex, counted in longs; it is in microseconds
 
 
 def rank_in(environment: Mapping[str, str]) -> int | None:
-    # A batch script has SLURM_PROCID too, but no step.
-    names = _RANK_VARIABLES + ("SLURM_PROCID",) * ("SLURM_STEP_ID" in environment)
+    # A batch script has SLURM_PROCID too, but no step. The shell of salloc has it in a special step.
+    step = environment.get("SLURM_STEP_ID", "")
+    names = _RANK_VARIABLES + ("SLURM_PROCID",) * (step.isdecimal() and int(step) <= _LAST_ORDINARY_STEP)
     return next((int(environment[name]) for name in names if environment.get(name, "").isdecimal()), None)
 
 

@@ -161,3 +161,18 @@ def test_lost_events_are_counted_and_leave_a_gap(load):
 def test_refusals_name_the_cause(load, content, reason):
     with pytest.raises(GpulaneError, match=reason):
         load(content)
+
+
+def test_intels_own_build_of_i915_prints_a_guc_id(load):
+    queued, *others = FAMILIES["Copy (bcs0)"]
+    trace = load(lines(*two_jobs(queued.replace("ctx=", "guc_id=4, ctx="), *others)))
+    assert [packet[1:] for packet in packets_of(trace)] == [(10, 20, 20, 50), (11, 30, 50, 90)]
+
+
+def test_contexts_on_a_load_balanced_i915_engine_do_not_wait_for_each_other(load):
+    add = "i915_request_add: dev=0, engine=2:65534, ctx={}, seqno={}, tail=8"
+    done = "dma_fence_signaled: driver=i915 timeline=app context={} seqno={}"
+    steps = [(10, add, 7, 1), (11, add, 8, 1), (12, add, 7, 2), (50, done, 7, 1), (51, done, 8, 1), (90, done, 7, 2)]
+    trace = load(lines(*((time, event.format(*job)) for time, event, *job in steps)))
+    expected = [(10, 10, 10, 50), (11, 11, 11, 51), (12, 12, 50, 90)]
+    assert packets_of(trace) == [("Video Codec (vcs)", *times) for times in expected]

@@ -20,6 +20,7 @@ _ENGINE_OF_RING = {
     RENDER: r"rcs|ccs|gfx|comp|render|virtio|v3d_(bin|render|csd)|pan|ring\d|gpu",
 }
 _I915_CLASSES = {b"0": "rcs", b"1": "bcs", b"2": "vcs", b"3": "vecs", b"4": "ccs"}
+_I915_BALANCED = b":65534"  # I915_ENGINE_CLASS_INVALID_VIRTUAL: any engine of the class
 _XE_CLASSES = {b"0": "rcs", b"1": "vcs", b"2": "vecs", b"3": "bcs", b"5": "ccs"}
 _MOST_WAITING = 1 << 18
 MOST_RINGS = 1024
@@ -40,7 +41,7 @@ class _Tracepoint(NamedTuple):
 _SCHEDULED = rb"(?:dev=(?P<device>[^,]+), )?.{0,80}?fence=(?P<key>[^,]+), ring=(?P<ring>[^,]+)"
 _SIGNALLED = rb"fence=(?P<key>\S+) signaled"
 _AMDGPU = rb".{0,40}?timeline=(?P<ring>[^,]+), (?:context|fence)=(?P<key>\d+)(?:, seqno=|:)(?P<seqno>\d+)"
-_I915 = rb"dev=(?P<device>\d+), engine=(?P<ring>\d+:\d+), (?:hw_id=\d+, )?ctx=(?P<key>\d+), seqno=(?P<seqno>\d+)"
+_I915 = rb"dev=(?P<device>\d+), engine=(?P<ring>\d+:\d+), (?:\w+_id=\d+, )?ctx=(?P<key>\d+), seqno=(?P<seqno>\d+)"
 _XE = rb"(?:dev=(?P<device>[^,]+), )?fence=(?P<key>[^,]+), seqno=\d+, .{0,40}?guc_id=(?P<ring>\d+)"
 # Older kernels number only the commands that have a fence. Neither their others nor the cursor's make a job.
 _VIRTIO = rb"vdev=(?P<device>\d+) vq=\d+ name=(?P<ring>control) .{0,200} (?:seqno|fence_id)=(?P<seqno>[1-9]\d*)"
@@ -159,7 +160,10 @@ class Jobs:
             submitter = Submitter(event.pid, event.tid, event.thread)
             number = self._submitters.setdefault(submitter, len(self._submitters)) if point.step is _Step.QUEUED else -1
             job = self._waiting[key] = _Job(point.family, number, event.time)
-        job.run, job.ring = max(event.time, job.queued), (fields.get("device", b""), fields["ring"])
+        ring = fields["ring"]
+        if point.family == "i915" and ring.endswith(_I915_BALANCED):
+            ring += b":" + fields["key"]  # only the jobs of one context are known to follow each other
+        job.run, job.ring = max(event.time, job.queued), (fields.get("device", b""), ring)
 
     def _finish(self, job: _Job, end: int) -> None:
         start = min(max(job.run, self._done_at.get((job.family, *job.ring), 0)), end)
@@ -177,7 +181,7 @@ class Jobs:
         name = printed.decode(errors="replace")
         if job.family == "i915":
             kind, _, instance = printed.partition(b":")
-            name = _I915_CLASSES.get(kind, "other") + instance.decode()
+            name = _I915_CLASSES.get(kind, "other") + (instance.decode() if instance.isdigit() else "")
         elif job.family == "xe":
             name = self._xe_classes.get(job.ring, "unknown")
         elif job.family == "virtio-gpu":

@@ -118,6 +118,16 @@ def test_async_slices_pair_by_category_and_id_across_threads(imported):
     assert not flaws(data)
 
 
+def test_an_async_slice_with_a_plain_id_may_end_in_another_process(imported):
+    local = {"id2": {"local": 2}}
+    listed = [event("b", 1, id=1), event("e", 5, id=1, pid=2), event("e", 0, id=1, pid=3)]
+    listed += [event("b", 2, id=1, pid=2), event("e", 3, id=1, pid=2)]
+    listed += [event("b", 6, **local), event("e", 7, pid=2, **local), event("i", 9)]
+    data = imported(listed)
+    assert sorted((start // 1000, end // 1000) for _, start, end in slices(data)) == [(1, 5), (2, 3), (6, 9)]
+    assert flaws(data) == {"unmatched-end": 2, "unfinished": 1}
+
+
 def test_threads_are_named_by_metadata_and_told_apart_by_value(imported):
     tids = [7, "7", 7.0, 7.1, "stream 7", 2**64 - 1]
     listed = [event("X", time, dur=1, tid=tid) for time, tid in enumerate(tids)]
@@ -163,6 +173,17 @@ def test_flows(imported):
     expected = [(1, 2), (3, 4), (10, 11), (11, 15), (21, 20), (40, 42)]
     assert arrows(data) == [(start * 1000, end * 1000) for start, end in expected]
     assert flaws(data) == {"unmatched-flow": 1}
+
+
+def test_a_reused_bind_id_reaches_every_consumer(imported):
+    steps = [(1, "flow_out"), (2, "flow_in"), (3, "flow_in"), (4, "flow_out"), (5, "flow_in")]
+    data = imported([event("X", time, dur=1, bind_id=1, **{side: True}) for time, side in steps])
+    assert (sorted(arrows(data)), flaws(data)) == ([(1000, 2000), (1000, 3000), (4000, 5000)], {})
+
+
+def test_an_async_slice_may_state_a_flow(imported):
+    listed = [event("b", 1, id=1, bind_id=9, flow_out=True), event("e", 2, id=1)]
+    assert arrows(imported([*listed, event("X", 3, dur=1, bind_id=9, flow_in=True)])) == [(1000, 3000)]
 
 
 def commands(data):

@@ -136,7 +136,7 @@ class Encoder:
             case Kind.HALF:
                 return _bound_flows(events)
             case Kind.ASYNC:
-                return _ids(events)
+                return _ids(events) | _bound_flows(events)
             case Kind.FLOW:
                 return _ids(events) | {"enclosed": _flags([event.bp == "e" for event in events])}
             case Kind.INSTANT:

@@ -30,8 +30,8 @@ def next_starts(blocks: Iterator[Array], times: Ints) -> Ints:
     return found
 
 
-def join_steps(steps: Array, source: Source) -> tuple[Ints, Ints]:
-    """The steps at which each arrow starts and ends. `steps` are in file order."""
+def join_steps(steps: Array, source: Source, fans_out: bool = False) -> tuple[Ints, Ints]:
+    """The steps at which each arrow starts and ends. `steps` are in file order. With `fans_out`, no end is the last."""
     if not len(steps):
         return np.empty(0, np.int64), np.empty(0, np.int64)
     order = np.lexsort((steps["time"], steps["group"]))
@@ -45,7 +45,7 @@ def join_steps(steps: Array, source: Source) -> tuple[Ints, Ints]:
     positions = np.arange(len(order))
     before = np.maximum.accumulate(np.where(steps["leaves"][order], positions, -1))[:-1]
     joins = steps["arrives"][order[1:]] & (before >= 0) & (group[before] == group[1:])
-    joins &= single[1:] | (before == positions[:-1])
+    joins &= fans_out | single[1:] | (before == positions[:-1])
     origins, targets = order[before[joins]], order[1:][joins]
     used = np.zeros(len(steps), bool)
     used[origins] = used[targets] = True

@@ -13,9 +13,10 @@ from trace_store.spill import Spill
 
 # The spill sorts each `track` by `start`, then `end`. Here these are a thread, a time and the position in the file.
 # Halves pair up within a `group`, and the slice goes on its begin's `owner`. An end's `name` may be 0.
+# Async halves that are left over then pair up within `wider`, as a plain id may begin and end in different processes.
 HALF = np.dtype(
     [("track", "<i4"), ("name", "<u4"), ("detail", "<i8"), ("start", "<i8"), ("end", "<i8"), ("group", "<i8"),
-     ("owner", "<i4"), ("begins", "<i4")]
+     ("wider", "<i8"), ("owner", "<i4"), ("begins", "<i4")]
 )  # fmt: skip
 ALL_ASYNC = -1  # stands for the thread, since an async slice may end on any
 
@@ -27,20 +28,36 @@ def pairs(halves: Spill, source: Source) -> Iterator[tuple[Array, Array | None]]
     """Begins and their ends, or None for those that never end."""
     for thread in halves.tracks():
         held = [np.empty(0, HALF)]  # begins that are still open, then blocks
+        lone_ends = []
         for block, last in _with_last(halves.blocks(thread)):
             held.append(block)
             if last or sum(map(len, held)) >= 2 * len(held[0]):  # so that many open begins are not sorted often
-                table = joined(held)
-                begins, ends = _by_depth(table)
-                names = table["name"][ends]
-                if ((names != 0) & (names != table["name"][begins])).any():
-                    begins, ends = _by_name(table, source)
-                source.count(_LONE_END, np.count_nonzero(table["begins"] == 0) - len(ends))
-                yield table.take(begins), table.take(ends)
-                still_open = table["begins"] != 0
-                still_open[begins] = False
-                held = [table[still_open]]
-        yield held[0], None
+                begins, ends, rest = _paired(joined(held), source)
+                yield begins, ends
+                held, lone = [rest[rest["begins"] != 0]], rest[rest["begins"] == 0]
+                if thread == ALL_ASYNC:
+                    lone_ends.append(lone)
+                else:
+                    source.count(_LONE_END, len(lone))
+        rest = held[0]
+        if any(map(len, lone_ends)):
+            table = joined([rest, *lone_ends])
+            table["group"] = table["wider"]
+            begins, ends, rest = _paired(table.take(np.lexsort((table["end"], table["start"]))), source)
+            yield begins, ends
+            source.count(_LONE_END, np.count_nonzero(rest["begins"] == 0))
+        yield rest[rest["begins"] != 0], None
+
+
+def _paired(table: Array, source: Source) -> tuple[Array, Array, Array]:
+    """Begins, their ends, and the rest."""
+    begins, ends = _by_depth(table)
+    names = table["name"][ends]
+    if ((names != 0) & (names != table["name"][begins])).any():
+        begins, ends = _by_name(table, source)
+    unpaired = np.ones(len(table), bool)
+    unpaired[begins] = unpaired[ends] = False
+    return table.take(begins), table.take(ends), table[unpaired]
 
 
 def _with_last(blocks: Iterator[Array]) -> Iterator[tuple[Array, bool]]:

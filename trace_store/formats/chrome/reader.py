@@ -201,22 +201,25 @@ class _Reader:
         classes, begins = self._classified(events), events.phases == ord("B")
         owners = np.full(len(begins), NO_TRACK)
         owners[begins] = self._tracks.placed(events.threads[begins], classes[begins] & 3)
-        self._add_halves(events, self._tracks.distinct_threads(events.threads), 0, classes >> 3, owners)
+        self._add_halves(events, self._tracks.distinct_threads(events.threads), (0, 0), classes >> 3, owners)
         self._bind_flows(events, owners)
 
     def _async(self, events: _Events) -> None:
         begins = (events.phases == ord("b")) | (events.phases == ord("S"))
         owners = np.full(len(begins), NO_TRACK)
         owners[begins] = self._async_tracks(events.threads[begins], events.labels[begins])
-        groups = self._groups(events, self._cat_of(events.labels), events.columns["reach"] != Reach.GLOBAL)
+        cats, reach = self._cat_of(events.labels), events.columns["reach"]
+        groups = self._groups(events, cats, reach != Reach.GLOBAL), self._groups(events, cats, reach == Reach.PROCESS)
         names = self._classes(events.labels * len(Dialect) + Dialect.ASYNC) >> 3
         self._add_halves(events, ALL_ASYNC, groups, names, owners)
+        self._bind_flows(events, owners)
 
-    def _add_halves(self, events: _Events, threads: Any, groups: Any, names: Ints, owners: Ints) -> None:
+    def _add_halves(self, events: _Events, threads: Any, groups: tuple[Any, Any], names: Ints, owners: Ints) -> None:
         begins = owners != NO_TRACK
         self._halves.add(
             rows(HALF, track=threads, name=names * (begins | self._is_named(events.labels)), detail=events.details,
-                 start=events.times, end=self._position + events.indices, group=groups, owner=owners, begins=begins)
+                 start=events.times, end=self._position + events.indices, group=groups[0], wider=groups[1],
+                 owner=owners, begins=begins)
         )  # fmt: skip
 
     def _async_tracks(self, threads: Ints, labels: Ints) -> Ints:
@@ -316,9 +319,8 @@ class _Reader:
         for side in (origins, targets):
             side["track"] = self._tracks_of_steps(side)
         tables = [flows.arrows(self._starts, origins, targets)]
-        tables.append(
-            flows.arrows(self._starts, *(bound.take(found) for found in flows.join_steps(bound, self._source)))
-        )
+        sides = flows.join_steps(bound, self._source, fans_out=True)
+        tables.append(flows.arrows(self._starts, *(bound.take(found) for found in sides)))
         return joined(tables)
 
     def _tracks_of_steps(self, steps: Array) -> Ints:

@@ -26,6 +26,7 @@ ANY_CORE = -1
 _TIME_RUNNING_AND_GROUP = 1 << 1 | 1 << 3
 _ON_CORE = 1  # the place of task time in a reading
 _READ_SKEW_NS = 50_000  # a thread may run on between the readings of its two groups
+_EXIT_SECONDS = 1
 _BUSY = "Threads that were running while the device was idle are taken for the program's own, and left out."
 _BY_LAST_CORE = "Each thread's counts are under the core where it ran last, as there are too many threads and cores."
 
@@ -48,7 +49,14 @@ class Group:
 
     def read(self) -> Array:
         """The time for which it has run, and then each event's count."""
-        return np.frombuffer(os.read(self._leader, 512), np.int64)[[1, *self._counted]]
+        give_up = time.monotonic() + _EXIT_SECONDS
+        while True:
+            try:
+                return np.frombuffer(os.read(self._leader, 512), np.int64)[[1, *self._counted]]
+            except ChildProcessError:  # an exiting thread takes its copy of the group apart a counter at a time
+                if time.monotonic() > give_up:
+                    raise
+                time.sleep(1e-4)
 
 
 def _open(tid: int, core: int, event: perf.Event, leader: int) -> int:

@@ -4,8 +4,11 @@ import errno
 import hashlib
 import mmap
 import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -156,3 +159,14 @@ def test_the_threshold_reaches_the_counter_that_has_one(processor, root, tmp_pat
     assert [(event.config, event.config1) for event in processor[-2:]] == [(0x8203, 0), (0x01CD, 100)]
     assert counts.sum() >= PAGES
     assert events_of(TraceData.open(tmp_path / "trace.gpulane"))[0].events[0].threshold == 100
+
+
+def test_a_group_can_be_read_while_threads_that_inherited_it_exit(allowed):
+    churn = "import threading; input()\nfor _ in range(3000): (t := threading.Thread()).start(); t.join()"
+    with subprocess.Popen([sys.executable, "-c", churn], stdin=subprocess.PIPE) as child, ExitStack() as opened:
+        group = cpu.Group([event for event in cpu_events.SOFTWARE_EVENTS if event.perf], child.pid, -1, opened)
+        child.stdin.write(b"\n")
+        child.stdin.close()
+        while child.poll() is None:
+            group.read()
+        assert group.read()[1] > 0

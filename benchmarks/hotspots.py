@@ -77,7 +77,7 @@ def _measure_all(platform: str, side: int, repeats: int) -> dict[str, tuple[floa
 
 def figures(bench: Bench) -> Iterator[Figure]:
     is_gpu = bench.device.is_gpu
-    found = fresh(_measure_all, bench.device.platform, 8192 if is_gpu else 2048, 5 * bench.repeats)
+    found = fresh(_measure_all, bench.device.platform, 8192 if is_gpu else 2048, 3 * bench.repeats)
     slowdowns = {name: counted / plain for name, (plain, counted, _) in found.items()}
     mean, worst = statistics.geometric_mean(slowdowns.values()), max(slowdowns, key=slowdowns.__getitem__)
     each = ", ".join(f"{name} {slowdown:.2f}" for name, slowdown in slowdowns.items())

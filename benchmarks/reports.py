@@ -43,7 +43,7 @@ def _sums(path: Path) -> tuple[float, float, float]:
 
     data, trace = TraceData.open(path), gpulane.open(path)
     frame = trace.events()
-    own, peer, table = (min(seconds_of(work) for _ in range(3)) for work in (sum_all, group, trace.events))
+    own, peer, table = (min(seconds_of(work) for _ in range(2)) for work in (sum_all, group, trace.events))
     return own, peer, table
 
 

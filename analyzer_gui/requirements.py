@@ -1,6 +1,10 @@
 """What windows need: a display, and the system libraries that Qt's wheels leave out. This module loads without them."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from trace_store.errors import GpulaneError
 
 DEBIAN_PACKAGES = (
     "libegl1 libgl1 libglib2.0-0 libfontconfig1 libdbus-1-3 libx11-xcb1 libxkbcommon-x11-0 libxcb-cursor0 "
@@ -20,3 +24,13 @@ def window_system() -> str:
 
 def missing_library_message(error: Exception) -> str:
     return f"Qt needs a system library: {error}. On Debian or Ubuntu: sudo apt install {DEBIAN_PACKAGES}"
+
+
+@contextmanager
+def importing_qt() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if not (error.path or "").endswith(".so"):  # no compiled module failed to load
+            raise
+        raise GpulaneError(missing_library_message(error)) from error

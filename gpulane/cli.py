@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from analyzer_gui.requirements import missing_library_message, window_system
+from analyzer_gui.requirements import importing_qt, window_system
 from gpulane import commands
 from gpulane.messages import say
 from trace_store.errors import GpulaneError
@@ -36,12 +36,8 @@ def _monitor(
     if not window_system():
         print(context.get_help(), flush=True)
         raise GpulaneError("there is no display to open the Graphics Monitor on; `gpulane record -- APP` needs none")
-    try:
+    with importing_qt():
         from analyzer_gui.monitor import application
-    except ModuleNotFoundError:
-        raise
-    except ImportError as error:
-        raise GpulaneError(missing_library_message(error)) from error
     raise typer.Exit(application.show())
 
 

@@ -6,7 +6,7 @@ Joins a session with the System Analyzer, with the HUD alone, or with the hotkey
 import sys
 from pathlib import Path
 
-from analyzer_gui.requirements import missing_library_message
+from analyzer_gui.requirements import importing_qt
 from collectors.live import client
 from trace_store.errors import GpulaneError
 
@@ -15,14 +15,10 @@ def main(socket: str, *options: str) -> int:
     # Before Qt loads, so that a short program is not missed.
     if (connection := client.connect(Path(socket))) is None:
         return 0
-    try:
+    with importing_qt():
         from analyzer_gui.live import startup
         from analyzer_gui.live.attendant import Attendant, Desktop
         from analyzer_gui.live.session import Session
-    except ModuleNotFoundError:
-        raise
-    except ImportError as error:
-        raise GpulaneError(missing_library_message(error)) from error
 
     application, desktop = startup.start(), Desktop()
     attendant = Attendant(Session(connection), desktop, show_hud="--hud" in options)

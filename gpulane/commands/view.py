@@ -45,15 +45,11 @@ def view(
     force: Annotated[bool, Option("--force", help="Replace the picture.", rich_help_panel=_PICTURE)] = False,
 ) -> None:
     """Open traces in the Platform Analyzer."""
-    from analyzer_gui.requirements import missing_library_message
+    from analyzer_gui.requirements import importing_qt
     from gpulane.text_tables import printable
 
-    try:
+    with importing_qt():
         from analyzer_gui import application
-    except ImportError as error:
-        if isinstance(error, ModuleNotFoundError):
-            raise
-        raise GpulaneError(missing_library_message(error)) from error
 
     chosen = chosen_kernels(filters=filters, rt_kernels_only=rt_kernels_only, skip_rt_kernels=skip_rt_kernels)
     if (frame_delimiter or chosen.filters) and not files:

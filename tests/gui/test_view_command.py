@@ -106,3 +106,9 @@ def is_idle(pid):
     before = sum(process.cpu_times()[:2])
     time.sleep(0.5)
     return 0 < before > sum(process.cpu_times()[:2]) - 0.015 and process.status() == psutil.STATUS_SLEEPING
+
+
+def test_a_library_that_qt_cannot_load_is_named_with_the_remedy(pipeline, tmp_path):
+    (tmp_path / "libEGL.so.1").touch()
+    finished = run_gpulane("view", pipeline, "--screenshot", "s.png", env={"LD_LIBRARY_PATH": tmp_path})
+    assert finished.returncode == 1 and "libEGL.so.1" in finished.stderr and "apt install" in finished.stderr

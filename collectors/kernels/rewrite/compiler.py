@@ -27,11 +27,11 @@ def build(context: "cl.Context", source: str, options: str) -> "cl._cl._Program"
     return program
 
 
-def compile_to_the_end(kernel: "cl.Kernel") -> None:
+def compile_to_the_end(program: "cl._cl._Program") -> None:
     """PoCL leaves half of its work to the first launch, where a crash would be the program's."""
     import pyopencl as cl
 
-    kernel.get_info(cl.kernel_info.PROGRAM).get_info(cl.program_info.BINARIES)
+    program.get_info(cl.program_info.BINARIES)
 
 
 def answer(device: "cl.Device", options: str, conditions: list[str]) -> dict[str, bool]:
@@ -65,7 +65,7 @@ def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> s
 
     context = cl.Context([device])
     try:
-        kernel = cl.Kernel(build(context, source, options), name)
+        kernel = cl.Kernel(program := build(context, source, options), name)
     except (CannotInspect, cl.Error) as error:
         return f"the rewritten kernel does not build: {with_own_lines(str(error), source)}"
     needed = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device)
@@ -77,5 +77,5 @@ def trouble_with(device: "cl.Device", source: str, options: str, name: str) -> s
             build(context, source + check, options)
         except CannotInspect:
             return f"the rewritten kernel needs over {_UNTOLD_LOCAL_BYTES:,} more bytes of local memory"
-    compile_to_the_end(kernel)
+    compile_to_the_end(program)
     return ""

@@ -7,7 +7,7 @@ import numpy as np
 
 from collectors.kernels.base import CannotInspect, DeviceName, Kernel
 from collectors.kernels.device import DeviceProcess
-from collectors.kernels.rewrite.compiler import compile_to_the_end
+from collectors.kernels.rewrite.compiler import build, compile_to_the_end
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -78,10 +78,10 @@ def _measure_tick(device: "cl.Device", clock: Clock) -> float:
     buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, ticks.nbytes)
     source = clock.source + "__kernel void now(__global ulong *out) { *out = gpulane_now().x; }"
     try:
-        kernel = cl.Kernel(cl.Program(context, source).build(), "now")
-    except cl.Error:
+        kernel = cl.Kernel(program := build(context, source, ""), "now")
+    except (CannotInspect, cl.Error):
         raise CannotInspect("the compiler does not have it") from None
-    compile_to_the_end(kernel)
+    compile_to_the_end(program)
 
     def reading() -> tuple[int, int, int]:
         """How long it took, the host's time in the middle of that, and the device's."""

@@ -216,7 +216,7 @@ def test_what_cannot_be_rewritten_says_why(source, reason, monkeypatch):
 def test_a_variable_that_outlives_the_launch_is_refused():
     source = "global int calls; kernel void k(global int *a) { *a = calls++; }"
     with pytest.raises(CannotInspect, match="own copy of the global calls"):
-        instrument(kernel_of(source, options="-cl-std=CL2.0"), NOTHING)
+        instrument(kernel_of(source, options="-cl-std=CL3.0"), NOTHING)
 
 
 def test_an_error_in_a_routine_has_its_file_and_line():

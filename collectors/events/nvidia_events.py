@@ -38,7 +38,10 @@ def _share_of_l2(name: str, description: str, outcome: Literal["hit", "miss"]) -
 
     def derive(sectors: Array, rate: Array) -> Array:
         rate = np.nan_to_num(rate, posinf=0, neginf=0)
-        return np.asarray(np.round(sectors * np.maximum(rate if outcome == "hit" else 1 - rate, 0)))
+        # In steps, since mypy takes minutes over numpy's overloads when they nest.
+        share: Array = rate if outcome == "hit" else 1 - rate
+        counts: Array = sectors * share.clip(0)
+        return counts.round()
 
     base = event(name, "memory", _L2, "sectors", description, "L2", outcome)
     return NvidiaEvent(base.kind, [*base.counters, "lts__average_t_sector_hit_rate_srcunit_tex_realtime.ratio"], derive)

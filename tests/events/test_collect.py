@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import gpulane
@@ -66,8 +67,11 @@ def runs(folder):
 @pytest.mark.parametrize("beside", [[], ["busy"]])
 def test_task_time_adds_up_to_the_workers_time(beside):
     work = ["spin:4096:1", *beside, "timed", *["spin:4096:20000"] * 3]
+    before = psutil.cpu_times().steal
     done = events("-e", "task-time", "-o", "t.gpulane", "--", "app", *work)
-    assert totals()["spin", "task-time"][1:].sum() == pytest.approx(int(done.stdout.split()[0]), rel=0.05)
+    # perf's task clock runs on while a hypervisor takes the processor away, and a thread's CPU time does not.
+    stolen_ns, own_ns = (psutil.cpu_times().steal - before) * 1e9, int(done.stdout.split()[0])
+    assert 0.95 * own_ns <= totals()["spin", "task-time"][1:].sum() <= 1.05 * own_ns + stolen_ns
     assert set(gpulane.open("t.gpulane").events().core) <= os.sched_getaffinity(0)
     assert ("program's own" in done.stderr) == bool(beside)
 

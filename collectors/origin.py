@@ -14,6 +14,7 @@ import psutil
 from collectors.clock import now_ns
 from trace_store.errors import GpulaneError
 from trace_store.origin import Origin
+from trace_store.scratch import BOOT_ID
 
 # Open MPI, MPICH and Intel MPI, MVAPICH, Cray PALS, and any PMIx launcher.
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PALS_RANKID", "PMIX_RANK")
@@ -42,7 +43,7 @@ def named_for_rank(path: Path) -> Path:
 
 def origin_here() -> Origin:
     # A time namespace shifts the monotonic clocks of the processes in it.
-    marks = [Path("/proc/sys/kernel/random/boot_id"), *Path("/proc/self").glob("timens_offsets")]
+    marks = [BOOT_ID, *Path("/proc/self").glob("timens_offsets")]
     boot = hashlib.sha256(b"".join(path.read_bytes() for path in marks)).hexdigest()[:16]
     timex = (ctypes.c_long * 32)()
     is_synchronized = 0 <= ctypes.CDLL(None).adjtimex(timex) < _TIME_ERROR

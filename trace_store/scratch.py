@@ -9,7 +9,7 @@ import weakref
 from contextlib import suppress
 from pathlib import Path
 
-_BOOT = Path("/proc/sys/kernel/random/boot_id")
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _MFD_CLOEXEC = 1
 
 
@@ -19,7 +19,7 @@ class Scratch:
     def __init__(self, parent: Path | None = None) -> None:
         parent = parent or Path(tempfile.gettempdir())
         # Locks on a shared disk may not reach other machines, so their folders are left alone.
-        prefix = f".gpulane-{_BOOT.read_text()[:8]}-{os.getuid()}-"
+        prefix = f".gpulane-{BOOT_ID.read_text()[:8]}-{os.getuid()}-"
         for other in parent.glob(f"{prefix}*"):
             _remove_if_abandoned(other)
         while True:  # until no other process has swept it away before it was locked

@@ -120,7 +120,7 @@ def test_bad_rows_are_counted(tmp_path):
     ("content", "reason"),
     [
         (COLUMNS, "no row of numbers"),
-        (COLUMNS + "\n" + "1" * (3 << 20), "line of over 1 MiB"),
+        (COLUMNS + "\n" + "1" * (3 << 20), "line 2 is longer than 1,048,576"),
         (f"SubDeviceId,{COLUMNS}" + "".join(f"\n{n},1,0,0,0,0,9,0" for n in range(999)), "over 4096 counters"),
     ],
     ids=["empty", "line", "tracks"],

@@ -5,7 +5,7 @@ is, despite its name, the end of the GpuTime that it covers: Metrics Discovery t
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from trace_store.arrays import grouped
 from trace_store.device_metrics import METRICS, Formula, Metric, order_of
 from trace_store.formats.source import Flaw, Source
+from trace_store.formats.text_lines import numbered_lines
 from trace_store.model import COMMAND, NO_TIME, NO_TRACK, Array, Category, Ints, Track, rows
 from trace_store.steps import Steps
 from trace_store.writer import TraceWriter
@@ -85,20 +86,9 @@ def recognises(head: bytes) -> bool:
 
 def read(source: Source, writer: TraceWriter) -> None:
     importer = _Importer(source, writer)
-    for lines in _blocks(source):
-        importer.add(lines)
+    for _, line in numbered_lines(source, LONGEST_LINE, keeps_blank=True):
+        importer.add(line.strip(", \t"))
     importer.finish()
-
-
-def _blocks(source: Source) -> Iterator[list[str]]:
-    rest = b""
-    while data := source.read(_BLOCK_BYTES):
-        whole, newline, rest = (rest + data).rpartition(b"\n")
-        if len(rest) > LONGEST_LINE:
-            raise source.refusal("has a line of over 1 MiB")
-        if newline:
-            yield whole.decode("utf-8-sig", "replace").split("\n")
-    yield [rest.decode("utf-8-sig", "replace")]
 
 
 class _Header:
@@ -151,28 +141,29 @@ class _Importer:
         self._header: _Header | None = None
         self._lines: list[str] = []
         self._launches: list[int] = []  # for each line; blank lines and headers come between launches
-        self._launch = 0
+        self._launch = self._waiting_bytes = 0
 
-    def add(self, lines: list[str]) -> None:
-        for line in lines:
-            line = line.strip(", \t\r")
-            if not line or line == self._header_line:
-                self._launch += 1
-            elif line.startswith("=="):
-                self._start_section(line)
-            elif "[ns]" in line and recognises(line.encode()):
-                self._flush()
-                self._header_line, self._header = line, _Header(line, self._title)
-            elif self._header:
-                extra = line.count(",") + 1 - self._header.width
-                if extra == 0 or (extra > 0 and self._header.has_kernel):
-                    self._lines.append(line)
-                    self._launches.append(self._launch)
-                else:
-                    self._source.count(_BAD_ROW)
-        self._flush()
+    def add(self, line: str) -> None:
+        if not line or line == self._header_line:
+            self._launch += 1
+        elif line.startswith("=="):
+            self._start_section(line)
+        elif "[ns]" in line and recognises(line.encode()):
+            self._flush()
+            self._header_line, self._header = line, _Header(line, self._title)
+        elif self._header:
+            extra = line.count(",") + 1 - self._header.width
+            if extra == 0 or (extra > 0 and self._header.has_kernel):
+                self._lines.append(line)
+                self._launches.append(self._launch)
+                self._waiting_bytes += len(line)
+            else:
+                self._source.count(_BAD_ROW)
+        if self._waiting_bytes >= _BLOCK_BYTES:
+            self._flush()
 
     def finish(self) -> None:
+        self._flush()
         if not self._devices:
             raise self._source.refusal("has a header of Intel GPU metrics, but no row of numbers that fits it")
         for device in self._devices.values():
@@ -191,7 +182,7 @@ class _Importer:
 
     def _flush(self) -> None:
         lines, launches, header = self._lines, self._launches, self._header
-        self._lines, self._launches = [], []
+        self._lines, self._launches, self._waiting_bytes = [], [], 0
         if not lines or not header:
             return
         table, numbers = header.parse(lines)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_store.formats.source import Flaw, Source
+from trace_store.formats.text_lines import numbered_lines
 from trace_store.formats.ti.aet_events import memory_event, stall_event
-from trace_store.formats.ti.text import numbered_lines
 from trace_store.hardware_events import COUNT, Catalogue, attach_events
 from trace_store.model import Array, Diagnostic, rows
 from trace_store.writer import TraceWriter

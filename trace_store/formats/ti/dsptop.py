@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_store.formats.source import Flaw, Source
-from trace_store.formats.ti.text import numbered_lines
+from trace_store.formats.text_lines import numbered_lines
 from trace_store.model import MARKER, SAMPLE, SLICE, Diagnostic, Field, Track, rows
 from trace_store.writer import TraceWriter
 

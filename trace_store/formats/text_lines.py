@@ -7,8 +7,6 @@ from typing import Any
 
 from trace_store.formats.source import Source
 
-LONGEST_LINE = 4096
-
 
 class _Stream(io.RawIOBase):
     def __init__(self, source: Source) -> None:
@@ -24,11 +22,11 @@ class _Stream(io.RawIOBase):
         return size
 
 
-def numbered_lines(source: Source) -> Iterator[tuple[int, str]]:
-    """Stripped, and without the blank ones."""
+def numbered_lines(source: Source, longest: int = 4096, keeps_blank: bool = False) -> Iterator[tuple[int, str]]:
+    """Stripped, whichever line ends the file has."""
     with io.TextIOWrapper(io.BufferedReader(_Stream(source)), "utf-8-sig", "replace") as text:
-        for number, line in enumerate(iter(partial(text.readline, LONGEST_LINE + 1), ""), 1):
-            if len(line) > LONGEST_LINE:
-                raise source.refusal(f"is damaged: line {number:,} is longer than {LONGEST_LINE:,} characters")
-            if line := line.strip():
+        for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), 1):
+            if len(line.removesuffix("\n")) > longest:
+                raise source.refusal(f"is damaged: line {number:,} is longer than {longest:,} characters")
+            if (line := line.strip()) or keeps_blank:
                 yield number, line

@@ -1,6 +1,7 @@
 """Small numpy idioms that the store shares."""
 
-from collections.abc import Callable, Iterator
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,11 @@ from trace_store.model import Array, Ints
 
 _UNKNOWN = np.iinfo(np.int64).min
 _MOST_DENSE = 1 << 22
+
+
+def ints(values: Sequence[int]) -> Ints:
+    """Several times as fast as np.array."""
+    return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
 
 
 def offsets_of(counts: Array) -> Ints:
@@ -45,6 +51,16 @@ def grouped(table: Array, keys: Array) -> Iterator[tuple[int, Array]]:
         table, keys = table.take(order), keys[order]
     for key, first, stop in runs_of(keys):
         yield key, table[first:stop]
+
+
+def distinct(ids: Array) -> tuple[Ints, Ints]:
+    """Like np.unique with its inverse, for integers from 0 up. Those that lie close together need no sorting."""
+    least = int(ids.min()) if len(ids) else 0
+    if int(ids.max(initial=0)) - least > 8 * len(ids):
+        return np.unique(ids.astype(np.int64), return_inverse=True)
+    places = ids.astype(np.int64) - least
+    occurs = np.bincount(places) > 0
+    return least + np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[places]
 
 
 def joined(tables: list[Array]) -> Array:

@@ -2,12 +2,21 @@
 
 import csv
 from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
 from typing import TextIO
 
 
 def as_text(text: str) -> str:
     """A leading apostrophe makes a spreadsheet show the cell instead of running it."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def cells(texts: Iterable[str]) -> list[bytes]:
+    """Each text as `write_csv` would write it, in UTF-8."""
+    lines: list[str] = []
+    # Alone in its row, an empty cell would be quoted.
+    csv.writer(SimpleNamespace(write=lines.append)).writerows((as_text(text), "") for text in texts)
+    return [line.removesuffix(",\r\n").encode() for line in lines]
 
 
 def write_csv(file: TextIO, rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:

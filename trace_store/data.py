@@ -143,6 +143,11 @@ class TraceData:
     def track_of(self, rows: Any) -> Any:
         return self.lane_track[self.lane_of(rows)]
 
+    def depth_of(self, lanes: Array) -> Ints:
+        """Each lane's place among those of its track."""
+        depths: Ints = lanes - self._first_lanes[self.lane_track[lanes]]
+        return depths
+
     def lanes(self, track: int) -> range:
         """A track's lanes, outermost first."""
         return self._lanes_by_track.get(int(track), range(0))
@@ -167,6 +172,14 @@ class TraceData:
             names.append(self.tracks[track].name)
             track = self.tracks[track].parent
         return " / ".join(reversed(names))
+
+    @cached_property
+    def track_paths(self) -> list[str]:
+        return [*map(self.track_path, range(len(self.tracks)))]
+
+    @cached_property
+    def _first_lanes(self) -> Ints:
+        return np.array([self.lanes(track).start for track in range(len(self.tracks))], np.int64)
 
     @cached_property
     def _lanes_by_track(self) -> dict[int, range]:

@@ -7,11 +7,13 @@ to whole words. Layout 0 is a JSON object. The others are lists of fields in the
 
 import struct
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from trace_store.arrays import ints, offsets_of
 from trace_store.columns import ColumnFolder
 from trace_store.errors import GpulaneError
 from trace_store.kernel_arguments import describe_arguments
@@ -23,12 +25,21 @@ JSON_LAYOUT = 0
 VIDEO_RESULTS = "video results"
 _HEADER = struct.Struct("<II")
 _JSON = msgspec.json.Decoder(float_hook=float)  # without the hook, 1e999 is an error rather than infinity
+_GAPS = np.array([bytes(8 + padding) for padding in range(8)], object)  # an entry's padding and the next one's header
 
 
-def _position(fields: list[Field], name: str) -> int:
-    """The field's word in its entry, or 0 if the layout has none of that name."""
-    names = [field.name for field in fields]
-    return 1 + sum(field.words for field in fields[: names.index(name)]) if name in names else 0
+def positions_of(fields: list[Field]) -> list[tuple[Field, int]]:
+    """Each field, and its word in the entry."""
+    return list(zip(fields, accumulate((field.words for field in fields), initial=1), strict=False))
+
+
+def json_entries(objects: Sequence[bytes | msgspec.Raw], sizes: Ints) -> tuple[Ints, Ints]:
+    """The words of an entry for each encoded JSON object of that size, and their offsets."""
+    parts: list[bytes | msgspec.Raw] = [bytes(8)] * (2 * len(objects) + 1)
+    parts[1::2], parts[2::2] = objects, _GAPS[-sizes & 7].tolist()
+    words, offsets = np.frombuffer(bytearray().join(parts), np.int64)[:-1], offsets_of((sizes + 15) >> 3)[:-1]
+    words[offsets] = JSON_LAYOUT | sizes << 32
+    return words, offsets
 
 
 class DetailWriter:
@@ -58,10 +69,8 @@ class DetailWriter:
 
     def add_json(self, objects: Sequence[bytes]) -> Ints:
         """One entry for each encoded JSON object."""
-        entries = [_HEADER.pack(JSON_LAYOUT, len(text)) + text + bytes(-len(text) % 8) for text in objects]
-        sizes = np.array([*map(len, entries)], np.int64) // 8
-        offsets: Ints = self.add_words(np.frombuffer(b"".join(entries), np.int64)) + np.cumsum(sizes) - sizes
-        return offsets
+        words, offsets = json_entries(objects, ints([*map(len, objects)]))
+        return self.add_words(words) + offsets
 
     def add(self, values: Mapping[str, Any]) -> int:
         return int(self.add_json([msgspec.json.encode(values)])[0])
@@ -79,6 +88,10 @@ class Details:
         offset = int(offset)
         layout, size = _HEADER.unpack(self.words[offset].tobytes())
         return layout, self.words[offset + 1 : offset + 1 + (size + 7) // 8].tobytes()[:size]
+
+    def layouts_of(self, offsets: Array) -> Ints:
+        layouts: Ints = self.words[offsets] & 0xFFFFFFFF
+        return layouts
 
     def __getitem__(self, offset: int) -> dict[str, Any]:
         """Names and values to show, in order. Values are JSON types; fields that do not apply are left out."""
@@ -103,10 +116,13 @@ class Details:
     def column(self, offsets: Array, name: str, missing: int = 0) -> Ints:
         """The raw word of one packed field, for many entries at once."""
         if name not in self._positions:
-            self._positions[name] = np.array([_position(fields, name) for fields in self._manifest.layouts])
+            own = (
+                (at for field, at in positions_of(fields) if field.name == name) for fields in self._manifest.layouts
+            )
+            self._positions[name] = np.array([next(found, 0) for found in own])
         positions = self._positions[name]
         try:
-            position = positions[self.words[offsets] & 0xFFFFFFFF]
+            position = positions[self.layouts_of(offsets)]
             return np.where(position > 0, self.words[offsets.astype(np.int64) + position], missing)
         except IndexError as error:
             raise GpulaneError("the trace is damaged: its details do not fit their layouts") from error
@@ -116,7 +132,7 @@ class Details:
         results = self.column(offsets, "result")
         if len(positive := np.flatnonzero(results > 0)):
             is_video = [any(field.symbols == VIDEO_RESULTS for field in fields) for fields in self._manifest.layouts]
-            results[positive] *= np.take(is_video, self.words[offsets[positive]] & 0xFFFFFFFF)
+            results[positive] *= np.take(is_video, self.layouts_of(offsets[positive]))
         return results
 
     def text(self, number: int) -> str:

@@ -10,4 +10,6 @@ from trace_store.tables import labels
 def events(data: TraceData) -> pd.DataFrame:
     """`core` is -1 where the counters do not tell cores apart, and `value` is NaN where counting failed."""
     columns = event_columns(data).items()
-    return pd.DataFrame({name: labels(*column) if isinstance(column, tuple) else column for name, column in columns})
+    return pd.DataFrame(
+        {name: labels(*column[:2]) if isinstance(column, tuple) else column for name, column in columns}
+    )

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-import shutil
 import struct
 import warnings
 import zipfile
@@ -14,49 +13,22 @@ from tokenize import TokenError
 import msgspec
 import numpy as np
 
-from trace_store.columns import ColumnFolder
 from trace_store.errors import GpulaneError
 from trace_store.model import FORMAT_VERSION, Array, Manifest
 
 MAGIC = b"PK\x03\x04"
-_MANIFEST = "manifest.json"
-_ALIGNMENT = 64
+MANIFEST = "manifest.json"
 _COPY_BYTES = 8 << 20
 _LARGEST_MANIFEST = 256 << 20
 # What zipfile and numpy raise for damaged headers.
 _DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, msgspec.DecodeError, struct.error, TokenError, SyntaxError)
 _DAMAGE += (ValueError, TypeError, RuntimeError, EOFError, OverflowError)
-_LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra fields
-_ZIP64_EXTRA_BYTES = 20
-_PADDING_FIELD = struct.Struct("<HH")
-_PADDING_ID = 0xD935  # the id that zipalign uses
+LOCAL_HEADER = struct.Struct("<26xHH")  # the lengths of the name and of the extra fields
 
 
 class _Version(msgspec.Struct):
     format: str
     version: int
-
-
-def write_file(path: Path, manifest: Manifest, columns: ColumnFolder) -> None:
-    """Moves the columns into the file one at a time, so that the disk never holds the whole trace twice."""
-    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(_entry(_MANIFEST), msgspec.json.encode(manifest))
-        for name in list(columns):
-            entry = _entry(f"{name}.npy")
-            header = _LOCAL_HEADER.size + len(entry.filename) + _PADDING_FIELD.size + _ZIP64_EXTRA_BYTES
-            padding = 2 + -(file.tell() + header + 2) % _ALIGNMENT
-            entry.extra = _PADDING_FIELD.pack(_PADDING_ID, padding) + _ALIGNMENT.to_bytes(padding, "little")
-            source, dtype, length = columns.take_file(name)
-            with source, archive.open(entry, "w", force_zip64=True) as member:
-                described = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
-                np.lib.format.write_array_header_1_0(member, described)
-                shutil.copyfileobj(source, member, 1 << 19)
-
-
-def _entry(name: str) -> zipfile.ZipInfo:
-    entry = zipfile.ZipInfo(name)
-    entry.external_attr = 0o600 << 16
-    return entry
 
 
 class TraceFile(Mapping[str, Array]):
@@ -70,13 +42,13 @@ class TraceFile(Mapping[str, Array]):
                 self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 with zipfile.ZipFile(file) as archive:
                     entries = archive.infolist()
-                    if _MANIFEST not in archive.namelist() or any(entry.compress_type for entry in entries):
+                    if MANIFEST not in archive.namelist() or any(entry.compress_type for entry in entries):
                         raise GpulaneError(f"{path} is a ZIP archive, but not a gpulane trace")
                     if any(not 0 <= entry.header_offset <= len(self._map) - entry.file_size for entry in entries):
                         raise ValueError("a member lies outside it")
-                    if archive.getinfo(_MANIFEST).compress_size > _LARGEST_MANIFEST:
+                    if archive.getinfo(MANIFEST).compress_size > _LARGEST_MANIFEST:
                         raise GpulaneError(f"{path} has a manifest of over {_LARGEST_MANIFEST >> 20} MiB")
-                    self.manifest = _read_manifest(path, archive.read(_MANIFEST))
+                    self.manifest = _read_manifest(path, archive.read(MANIFEST))
                 self._columns = {
                     entry.filename.removesuffix(".npy"): self._column(entry)
                     for entry in sorted(entries, key=lambda entry: -entry.file_size)
@@ -86,8 +58,8 @@ class TraceFile(Mapping[str, Array]):
                 raise GpulaneError(f"{path} is damaged or cut short: {error}") from error
 
     def _column(self, entry: zipfile.ZipInfo) -> Array:
-        name_bytes, extra_bytes = _LOCAL_HEADER.unpack_from(self._map, entry.header_offset)
-        start = entry.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes
+        name_bytes, extra_bytes = LOCAL_HEADER.unpack_from(self._map, entry.header_offset)
+        start = entry.header_offset + LOCAL_HEADER.size + name_bytes + extra_bytes
         self._unchecked.append((entry, start))
         self._map.seek(start)
         np.lib.format.read_magic(self._map)

@@ -1,17 +1,17 @@
 """Adds a whole trace to a writer, a block at a time: to join it with others, or to save it with more attached."""
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate
 
 import msgspec
 import numpy as np
 
 from trace_store.data import TraceData
-from trace_store.model import COMMAND, MARKER, NO_TIME, NO_TRACK, SAMPLE, SLICE, Array, Category, Ints, rows
+from trace_store.details import positions_of
+from trace_store.model import MARKER, NO_TIME, NO_TRACK, SAMPLE, Array, Category, Ints, rows
+from trace_store.slice_columns import Stacked
 from trace_store.writer import TraceWriter
 
-_BLOCK = 1 << 17
-_LAYOUT_BITS = 0xFFFFFFFF
+_BLOCK = 1 << 16
 
 
 def copy_trace(data: TraceData, writer: TraceWriter, keeps: Callable[[str], bool] = lambda name: True) -> None:
@@ -38,16 +38,28 @@ def copy_timeline(data: TraceData, writer: TraceWriter, shift_ns: int = 0) -> ra
     def details(offsets: Array) -> Ints:
         return _moved(offsets, first_word, unless=0)
 
-    for lane, block in _blocks(data, data.lane_first):
-        columns = {"track": first_track + data.lane_track[lane], "name": names[data.name[block]]}
-        columns |= {"detail": details(data.detail[block])}
-        columns |= {"start": data.start[block] + shift_ns, "end": data.end(block) + shift_ns}
-        if is_command := block.start < data.command_count:
-            columns |= {"queued": data.queued[block] + shift_ns, "submit": data.submit[block] + shift_ns}
-            columns |= {"call": _moved(data.call[block], shift_ns, unless=NO_TIME), "bytes": data.bytes[block]}
-            columns |= {"call_track": _moved(data.call_track[block], first_track, unless=NO_TRACK)}
-            columns |= {"status": data.status[block]}
-        writer.add(rows(COMMAND if is_command else SLICE, **columns))
+    def slices(block: slice) -> dict[str, Array]:
+        columns = {"slices/start": data.start[block] + shift_ns, "duration": data.duration(block)}
+        columns |= {"slices/name": names.take(data.name[block]), "slices/parent": names.take(data.parent[block])}
+        return columns | {"slices/detail": details(data.detail[block])}
+
+    def commands(block: slice) -> dict[str, Array]:
+        columns = {"queued": data.queued[block] + shift_ns, "submit": data.submit[block] + shift_ns}
+        columns |= {"call": _moved(data.call[block], shift_ns, unless=NO_TIME), "bytes": data.bytes[block]}
+        columns |= {"call_track": _moved(data.call_track[block], first_track, unless=NO_TRACK)}
+        columns |= {"status": data.status[block]}
+        return slices(block) | {f"commands/{field}": column for field, column in columns.items()}
+
+    def stacked(first: int, stop: int, columns: Callable[[slice], dict[str, Array]], most_bytes: int = 0) -> Stacked:
+        firsts = data.lane_first[first : stop + 1]
+        blocks = (columns(block) for _, block in _blocks(data, firsts[[0, -1]]))
+        return Stacked(first_track + data.lane_track[first:stop].astype(np.int64), np.diff(firsts), blocks, most_bytes)
+
+    queue_lanes = int(np.searchsorted(data.lane_first, data.command_count))
+    sizes = (int(data.bytes[block].max()) for _, block in _blocks(data, np.array([0, data.command_count])))
+    writer.add_stacked(
+        stacked(0, queue_lanes, commands, max(sizes, default=0)), stacked(queue_lanes, len(data.lane_track), slices)
+    )
     for number, block in _blocks(data, data.counter_first):
         start = data.counter_start[block] + shift_ns
         writer.add(rows(SAMPLE, track=first_track + number, start=start, value=data.counter_value[block]))
@@ -67,7 +79,7 @@ def copy_timeline(data: TraceData, writer: TraceWriter, shift_ns: int = 0) -> ra
 
 
 def _moved(values: Array, by: int, unless: int) -> Ints:
-    moved: Ints = np.where(values == unless, unless, values.astype(np.int64) + by)
+    moved: Ints = values + (values != unless) * by
     return moved
 
 
@@ -101,7 +113,7 @@ def _copy_details(data: TraceData, writer: TraceWriter) -> int:
         entries = np.flatnonzero(is_entry[first : first + _BLOCK])
         reach = int((entries + 1 + ((words[first + entries] >> 32) + 7) // 8).max(initial=_BLOCK))
         heap = words[first : first + reach].copy()
-        own = heap[entries] & _LAYOUT_BITS
+        own = data.details.layouts_of(first + entries)
         for places in text_words[own].T:
             at = (entries + places)[places > 0]
             known = (heap[at] > 0) & (heap[at] < len(data.details.texts))
@@ -115,9 +127,7 @@ def _copy_details(data: TraceData, writer: TraceWriter) -> int:
 
 def _text_words(data: TraceData) -> Ints:
     """For each layout, the words of its entries that are numbers of texts, padded with 0."""
-    found = []
-    for fields in data.manifest.layouts:
-        places = accumulate((field.words for field in fields), initial=1)
-        found.append([at for at, field in zip(places, fields, strict=False) if field.type in ("text", "arguments")])
+    layouts = map(positions_of, data.manifest.layouts)
+    found = [[at for field, at in positions if field.type in ("text", "arguments")] for positions in layouts]
     width = max(map(len, found))
     return np.array([own + [0] * (width - len(own)) for own in found], np.int64)

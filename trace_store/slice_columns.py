@@ -1,17 +1,26 @@
 """Lays slices out as the file keeps them: lane after lane, each in time order."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from trace_store.arrays import joined, runs_of, stable_order
-from trace_store.columns import ColumnFolder
+from trace_store.columns import Column, ColumnFolder
 from trace_store.lanes import assign_lanes, enclosing
 from trace_store.model import COMMAND, COMMAND_EXTRAS, Array, Ints
 from trace_store.spill import Spill
+
+
+class Stacked(NamedTuple):
+    """Whole tracks whose slices lie in lanes already: either commands, or others."""
+
+    lane_tracks: Array
+    lane_sizes: Array
+    blocks: Iterator[Mapping[str, Array]]  # `duration`, and the file's other columns under their names
+    most_bytes: int = 0
 
 
 class SliceColumns:
@@ -32,38 +41,48 @@ class SliceColumns:
             self._write(table)
         else:
             stops = self._write_long_track(chain(head, blocks), spill)
-        self._columns.append("lanes/track", np.full(len(stops), track))
+        self._add_lanes(np.full(len(stops), track), stops)
+
+    def add_stacked(self, stacked: Stacked) -> None:
+        self._add_lanes(stacked.lane_tracks, self._rows + np.cumsum(stacked.lane_sizes))
+        for block in stacked.blocks:
+            self._append(block)
+
+    def _add_lanes(self, tracks: Array, stops: Array) -> None:
+        self._columns.append("lanes/track", tracks)
         self._columns.append("lanes/first", stops)
 
     def _write_long_track(self, blocks: Iterator[tuple[Array, Ints]], spill: Spill) -> Ints:
         """Writes the first lane as it comes, and sets the others aside on disk. Returns where each lane stops."""
-        aside: dict[int, list[tuple[int, int]]] = defaultdict(list)  # each lane's runs, as size and offset
+        aside: dict[int, list[tuple[int, int]]] = defaultdict(list)  # each lane's runs, as first row and length
         with self._columns.scratch_file() as file:
+            stored = Column(file, spill.dtype)
             for table, lanes in blocks:
                 for lane, first, stop in runs_of(lanes):
                     if lane == 0:
                         self._write(table[first:stop])
                     else:
-                        aside[lane].append((table[first:stop].nbytes, file.tell()))
-                        file.write(table[first:stop].view(np.uint8).data)
-            file.flush()
+                        aside[lane].append((stored.rows, stop - first))
+                        stored.append(table[first:stop])
             stops = [self._rows]
             for lane in sorted(aside):
                 for run in aside[lane]:
-                    self._write(np.frombuffer(os.pread(file.fileno(), *run), spill.dtype))
+                    self._write(stored.read(*run))
                 stops.append(self._rows)
         return np.array(stops)
 
     def _write(self, table: Array) -> None:
-        busy = np.cumsum(table["end"] - table["start"]) + self._busy
-        self._rows, self._busy = self._rows + len(table), busy[-1:]
-        self._columns.append("slices/busy", busy)
-        self._columns.append("slices/parent", table["track"])
-        for field in ("start", "name", "detail"):
-            self._columns.append(f"slices/{field}", table[field])
+        block = {f"slices/{field}": table[field] for field in ("start", "name", "detail")}
         if table.dtype == COMMAND:
-            for field, _ in COMMAND_EXTRAS:
-                self._columns.append(f"commands/{field}", table[field])
+            block |= {f"commands/{field}": table[field] for field, _ in COMMAND_EXTRAS}
+        self._append(block | {"slices/parent": table["track"], "duration": table["end"] - table["start"]})
+
+    def _append(self, block: Mapping[str, Array]) -> None:
+        busy = np.cumsum(block["duration"]) + self._busy
+        self._rows, self._busy = self._rows + len(busy), busy[-1:]
+        self._columns.append("slices/busy", busy)
+        for name in block.keys() - {"duration"}:
+            self._columns.append(name, block[name])
 
 
 def _placed(spill: Spill, track: int) -> Iterator[tuple[Array, Ints]]:

@@ -1,6 +1,5 @@
 """Takes rows in any order and gives them back by track and time, through a file."""
 
-import os
 import tempfile
 from array import array
 from collections import defaultdict
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trace_store.arrays import joined, runs_of, stable_order
+from trace_store.columns import Column
 from trace_store.model import Array, Ints
 
 BLOCK_ROWS = 1 << 16  # small enough to stay in the processor's cache
@@ -19,7 +19,7 @@ BLOCK_ROWS = 1 << 16  # small enough to stay in the processor's cache
 class _Pack(NamedTuple):
     """Rows in the file, without the 32-bit words that are the same in all of them. That is most words."""
 
-    offset: int
+    first_word: int
     first_row: np.void
     varying: Ints
 
@@ -32,7 +32,8 @@ class Spill:
         self._words = np.dtype((np.uint32, (dtype.itemsize // 4,)))
         self._opaque = np.dtype((np.void, self._words.itemsize))  # numpy copies these quickest
         self._longest_first = longest_first
-        self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        self._stored = Column(tempfile.TemporaryFile(dir=folder), np.dtype(np.uint32))  # noqa: SIM115
+        self.rows = 0
         self._packs: list[_Pack] = []
         # Four numbers for each run of a track: its earliest start, its pack, its first row there, and its length.
         self._runs: dict[int, array[int]] = defaultdict(lambda: array("q"))
@@ -42,6 +43,7 @@ class Spill:
     def add(self, table: Array) -> None:
         self._pending.append(table)
         self._pending_rows += len(table)
+        self.rows += len(table)
         # With many tracks, wait for more, or each would get a run of a few rows.
         if self._pending_rows >= min(max(BLOCK_ROWS // 2, 256 * len(self._runs)), 8 * BLOCK_ROWS):
             self._flush()
@@ -67,7 +69,7 @@ class Spill:
                     yield table[:settled]
 
     def close(self) -> None:
-        self._file.close()
+        self._stored.file.close()
 
     def _flush(self) -> None:
         pending, rows = self._pending, self._pending_rows
@@ -88,23 +90,21 @@ class Spill:
             self._runs[track].extend((start, len(self._packs), first, stop - first))
         words = np.frombuffer(table, self._words)
         varying = _varying_columns(words)
-        self._packs.append(_Pack(self._file.tell(), table[:1].view(self._opaque).copy()[0], varying))
+        self._packs.append(_Pack(self._stored.rows, table[:1].view(self._opaque).copy()[0], varying))
         packed = np.empty((len(words), len(varying)), np.uint32)
         for place, column in enumerate(varying):
             packed[:, place] = words[:, column]
-        data = packed.ravel().view(np.uint8).data
-        while data:
-            data = data[self._file.write(data) :]
+        self._stored.append(packed)
 
     def _read(self, held: Array, runs: list[tuple[int, int, int, int]], rows: int) -> Array:
         """The rows of those runs, after the held ones."""
         table, row = np.empty(len(held) + rows, self._opaque), len(held)
         table[:row], words = held.view(self._opaque), np.frombuffer(table, self._words)
         for _, number, first, length in runs:
-            offset, first_row, varying = self._packs[number]
-            data = os.pread(self._file.fileno(), 4 * len(varying) * length, offset + 4 * len(varying) * first)
+            first_word, first_row, varying = self._packs[number]
+            stored = self._stored.read(first_word + len(varying) * first, len(varying) * length)
             table[row : row + length] = first_row
-            words[row : row + length, varying] = np.frombuffer(data, np.uint32).reshape(length, len(varying))
+            words[row : row + length, varying] = stored.reshape(length, len(varying))
             row += length
         return table.view(self.dtype)
 

@@ -11,6 +11,7 @@ from trace_store.analysis.frames import frames_of
 from trace_store.analysis.kernel_choice import choose_kernels
 from trace_store.analysis.statistics import range_statistics
 from trace_store.analysis.statistics_table import MISSING
+from trace_store.arrays import distinct
 from trace_store.data import TraceData
 from trace_store.model import NO_TIME, UNTIMED, Array, Category, Diagnostic, FlowKind, Ints
 
@@ -19,15 +20,13 @@ _KINDS = [category.label for category in Category]
 
 def labels(texts: list[str], ids: Array) -> Any:
     """`texts[ids]` as a categorical column, which costs a few bytes a row."""
-    used = np.flatnonzero(np.bincount(ids, minlength=len(texts)))
-    used_codes, distinct = pd.factorize(pd.Index([texts[index] for index in used.tolist()], dtype=str), sort=True)
-    codes = np.zeros(len(texts), np.int32)
-    codes[used] = used_codes
-    return pd.Categorical.from_codes(codes[ids], distinct)
+    used, places = distinct(ids)
+    codes, categories = pd.factorize(pd.Index([texts[index] for index in used.tolist()], dtype=str), sort=True)
+    return pd.Categorical.from_codes(codes.astype(np.int32)[places], categories)
 
 
 def _track_names(data: TraceData, tracks: Array) -> Any:
-    return labels([data.track_path(track) for track in range(len(data.tracks))], tracks)
+    return labels(data.track_paths, tracks)
 
 
 def _track_field(data: TraceData, field: str, tracks: Array) -> Ints:
@@ -55,14 +54,13 @@ def slices(data: TraceData, rows: Ints | None = None) -> pd.DataFrame:
         rows = np.argsort(data.start, kind="stable")
     lanes = data.lane_of(rows)
     tracks = data.lane_track[lanes]
-    first_lanes = np.array([data.lanes(track).start for track in range(len(data.tracks))], np.int64)
     columns = {
         "track": _track_names(data, tracks),
         "name": labels(data.names.all, data.name[rows]),
         "kind": labels(_KINDS, data.categories[data.name[rows]]),
         "start_ns": data.start[rows],
         "end_ns": data.end(rows),
-        "depth": lanes - first_lanes[tracks],
+        "depth": data.depth_of(lanes),
         "pid": _track_field(data, "pid", tracks),
         "tid": _track_field(data, "tid", tracks),
     }

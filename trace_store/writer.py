@@ -1,5 +1,6 @@
 """Builds a trace file from events given in any order, in flat memory. Recordings and imports both end here."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,14 +12,13 @@ import numpy as np
 
 from trace_store import overview
 from trace_store.arrays import offsets_of
-from trace_store.columns import ColumnFolder
 from trace_store.data import TraceData
 from trace_store.details import Details, DetailWriter
-from trace_store.file import write_file
+from trace_store.growing_file import GrowingFile
 from trace_store.model import COMMAND, FLOW, MARKER, SAMPLE, SLICE, Array, Category, Diagnostic, Manifest, Track
 from trace_store.output import new_file
 from trace_store.scratch import Scratch
-from trace_store.slice_columns import SliceColumns
+from trace_store.slice_columns import SliceColumns, Stacked
 from trace_store.spill import Spill
 from trace_store.strings import StringTable
 
@@ -31,10 +31,12 @@ class TraceWriter:
         np.empty(16 << 20, np.uint8)
         self._cleanup = ExitStack()
         self._folder = folder = self._cleanup.enter_context(Scratch(scratch))
-        self._columns = ColumnFolder(folder)
+        self._columns = GrowingFile(folder)
         self._cleanup.callback(self._columns.close)
         self._spills = {dtype: self.spill(dtype) for dtype in (COMMAND, SLICE, SAMPLE, MARKER)}
+        self._stacked: dict[np.dtype[Any], list[Stacked]] = {COMMAND: [], SLICE: []}
         self._columns.declare("flows", FLOW)
+        self._columns.place("details", np.dtype(np.int64))
         self._name_ids = {("", Category.TASK): 0}
         self._span: tuple[int, int] | None = None
         self._most_bytes = 0
@@ -83,6 +85,12 @@ class TraceWriter:
             self._most_bytes = max(self._most_bytes, int(table["bytes"].max()))
         self._spills[table.dtype].add(table)
 
+    def add_stacked(self, commands: Stacked, slices: Stacked) -> None:
+        """Tracks of another trace, which need no sorting. They are read in `save`, and must get no other slices."""
+        self._stacked[COMMAND].append(commands)
+        self._stacked[SLICE].append(slices)
+        self._most_bytes = max(self._most_bytes, commands.most_bytes)
+
     def attach(self, name: str, table: Array) -> None:
         """Appends rows to a table that is not on the time axis."""
         self._columns.append(f"attached/{name}", table)
@@ -113,21 +121,23 @@ class TraceWriter:
     def save(self, path: Path, overwrite: bool = False) -> None:
         with new_file(path, overwrite) as temporary:
             self.manifest.start_ns, self.manifest.end_ns = self._span or (0, 0)
-            self._declare_columns()
+            self._place_columns()
             self._write_strings()
             self._write_slices()
             self._write_points("counters", self._spills[SAMPLE], ("start", "value"))
             self._write_points("markers", self._spills[MARKER], ("start", "name", "detail"))
             overview.build(TraceData(self.manifest, self._columns), self._columns)
             self.manifest.overview_version = overview.VERSION
-            write_file(temporary, self.manifest, self._columns)
+            shutil.move(self._columns.finish(self.manifest), temporary)
 
-    def _declare_columns(self) -> None:
+    def _place_columns(self) -> None:
         def holding(largest: int) -> np.dtype[np.integer]:
             # uint64 would turn into float64 beside numpy's int64 indices.
             return np.min_scalar_type(largest) if largest < 2**32 else np.dtype(np.int64)
 
-        types = dict.fromkeys(["slices/name", "slices/parent", "markers/name"], holding(len(self._name_ids)))
+        types: dict[str, np.dtype[Any]] = dict.fromkeys(
+            ["slices/name", "slices/parent", "markers/name"], holding(len(self._name_ids))
+        )
         types |= dict.fromkeys(["slices/detail", "markers/detail"], holding(self.details.size))
         types["commands/bytes"] = holding(self._most_bytes)
         types["commands/call_track"] = np.min_scalar_type(-len(self.manifest.tracks) - 1)
@@ -136,9 +146,15 @@ class TraceWriter:
             types[f"{name}/start"] = np.dtype(np.int64)
         for name in ("queued", "submit", "call"):
             types[f"commands/{name}"] = np.dtype(np.int64)
+        types |= {"slices/busy": np.dtype(np.int64), "counters/value": np.dtype(np.float64)}
+
+        rows = {dtype: spill.rows for dtype, spill in self._spills.items()}
+        for dtype, parts in self._stacked.items():
+            rows[dtype] += sum(int(part.lane_sizes.sum()) for part in parts)
+        lengths = {"slices": rows[COMMAND] + rows[SLICE], "commands": rows[COMMAND]}
+        lengths |= {"counters": rows[SAMPLE], "markers": rows[MARKER]}
         for name, dtype in types.items():
-            self._columns.declare(name, dtype)
-        self._columns.declare("counters/value", np.dtype(np.float64))
+            self._columns.place(name, dtype, lengths[name.partition("/")[0]] + (name == "slices/busy"))
 
     def _write_strings(self) -> None:
         for prefix, strings in (("names", [text for text, _ in self._name_ids]), ("texts", self.texts)):
@@ -150,7 +166,10 @@ class TraceWriter:
     def _write_slices(self) -> None:
         layout = SliceColumns(self._columns)
         # Commands come first, so that a command's row is the same in the slice and the command columns.
-        for spill in (self._spills[COMMAND], self._spills[SLICE]):
+        for dtype, parts in self._stacked.items():
+            for part in parts:
+                layout.add_stacked(part)
+            spill = self._spills[dtype]
             for track in spill.tracks():
                 layout.add_track(spill, track)
             spill.close()

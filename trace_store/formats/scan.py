@@ -1,6 +1,7 @@
 """What every export shares: a trace's rows a block at a time, with progress and in flat memory."""
 
 from collections.abc import Iterator
+from itertools import starmap
 
 import msgspec
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from trace_store.data import TraceData
 from trace_store.details import JSON_LAYOUT
 from trace_store.formats.source import Progress
-from trace_store.model import Array
+from trace_store.model import Ints
 
 BLOCK_ROWS = 1 << 14
 
@@ -33,16 +34,16 @@ class Scan:
             self._progress(self._done / self._total)
 
 
-def details_as_json(data: TraceData, offsets: Array) -> list[bytes]:
-    """A JSON value for each, or nothing for none."""
-    distinct, inverse = np.unique(offsets.astype(np.int64), return_inverse=True)
-    headers, heap = data.details.words[distinct], data.details.words.view(np.uint8).data
-    entries = zip(distinct.tolist(), (headers & 0xFFFFFFFF).tolist(), (headers >> 32).tolist(), strict=True)
+def details_as_json(data: TraceData, offsets: Ints) -> list[bytes]:
+    """A JSON value on one line for each, or nothing for none."""
+    details, heap = data.details, data.details.words.view(np.uint8).data
+    entries = zip(
+        offsets.tolist(), details.layouts_of(offsets).tolist(), (details.words[offsets] >> 32).tolist(), strict=True
+    )
 
     def text(offset: int, layout: int, size: int) -> bytes:
         if layout != JSON_LAYOUT:
-            return msgspec.json.encode(data.details[offset])
+            return msgspec.json.encode(details[offset])
         return msgspec.json.format(heap[8 * offset + 8 : 8 * offset + 8 + size], indent=-1) if offset else b""
 
-    texts = [text(*entry) for entry in entries]
-    return [texts[index] for index in inverse.tolist()]
+    return [*starmap(text, entries)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib.util import find_spec
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -11,12 +11,14 @@ import numpy as np
 
 from trace_store import csv_text
 from trace_store.analysis.events import checked_events
+from trace_store.arrays import distinct
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError, install_extra
 from trace_store.formats.scan import BLOCK_ROWS, Scan, details_as_json
 from trace_store.formats.source import Progress
+from trace_store.formats.text_rows import Piece, floats, text_rows, texts
 from trace_store.hardware_events import Catalogue, events_of
-from trace_store.model import NO_TIME, Array, Category, FlowKind
+from trace_store.model import NO_TIME, Array, Category, FlowKind, Ints
 
 Table = Literal["slices", "counters", "markers", "flows", "events"]
 _ROW_GROUP_BLOCKS = (1 << 17) // BLOCK_ROWS
@@ -25,21 +27,26 @@ _ROW_GROUP_BLOCKS = (1 << 17) // BLOCK_ROWS
 class _Labels(NamedTuple):
     texts: list[str]
     ids: Array
+    optional: bool = False  # an empty text stands for no value
+
+    def used(self) -> tuple[list[str], Ints]:
+        """Only the texts that occur, and each row's place among them."""
+        used, places = distinct(self.ids)
+        return [self.texts[index] for index in used.tolist()], places
 
 
-_Column = Array | _Labels | list[str | None]  # an array of numbers may be masked
+_Column = Array | _Labels  # an array of numbers may be masked
 _Block = dict[str, _Column]
 
 
 class _Tables:
     def __init__(self, data: TraceData) -> None:
         self._data = data
-        self._paths = [data.track_path(track) for track in range(len(data.tracks))]
+        self._paths = data.track_paths
         self._fields = {
             field: [getattr(track, field) for track in data.tracks] for field in ("name", "unit", "source", "basis")
         }
         self._ids = {field: np.array([getattr(t, field) for t in data.tracks], np.int64) for field in ("pid", "tid")}
-        self._first_lanes = np.array([data.lanes(track).start for track in range(len(data.tracks))], np.int64)
 
     def slices(self, rows: slice) -> _Block:
         data, lanes = self._data, self._data.lane_of(rows)
@@ -51,7 +58,7 @@ class _Tables:
             "start_ns": data.start[rows],
             "end_ns": data.end(rows),
             "duration_ns": data.duration(rows),
-            "depth": lanes - self._first_lanes[tracks],
+            "depth": data.depth_of(lanes),
             **{field: values[tracks] for field, values in self._ids.items()},
         }
         of_commands = {"call_ns": data.call, "queued_ns": data.queued, "submit_ns": data.submit}
@@ -109,8 +116,9 @@ class _Tables:
     def _events(self) -> tuple[Catalogue, Array]:
         return checked_events(self._data)
 
-    def _details(self, offsets: Array) -> list[str | None]:
-        return [text.decode() or None for text in details_as_json(self._data, offsets)]
+    def _details(self, offsets: Array) -> _Labels:
+        used, places = distinct(offsets)
+        return _Labels([text.decode() for text in details_as_json(self._data, used)], places, optional=True)
 
 
 def _owners(first: Array, rows: slice) -> Array:
@@ -142,18 +150,20 @@ def blocks(data: TraceData, table: Table, progress: Progress) -> Iterator[_Block
     return map(block, chain([slice(0, 0)], Scan(data, count, progress).blocks(0, count)))
 
 
-def _cells(column: _Column) -> list[Any]:
-    if isinstance(column, _Labels):
-        return [column.texts[index] for index in column.ids.tolist()]
-    cells: list[Any] = column if isinstance(column, list) else column.tolist()
-    return cells
-
-
 def write_csv(table: Iterator[_Block], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv_text.write_csv(file, [list(next(table))])
+    def cells(column: _Column) -> Piece:
+        if isinstance(column, _Labels):
+            used, places = column.used()
+            return texts(csv_text.cells(used))[places]
+        if column.dtype.kind == "f":
+            return np.where(np.ma.getmaskarray(column), texts([b""]), floats(np.ma.getdata(column), b"%r"))
+        return column
+
+    with path.open("wb") as file:
+        file.write(b",".join(csv_text.cells(next(table))) + b"\r\n")
         for block in table:
-            csv_text.write_csv(file, zip(*map(_cells, block.values()), strict=True))
+            pieces = [piece for column in block.values() for piece in (b",", cells(column))]
+            file.write(text_rows(*pieces[1:], b"\r\n"))
 
 
 def require_pyarrow() -> None:
@@ -166,12 +176,12 @@ def write_parquet(table: Iterator[_Block], path: Path) -> None:
     import pyarrow.parquet as pq
 
     def converted(column: _Column) -> Any:
-        if isinstance(column, _Labels):
-            used, inverse = np.unique(column.ids, return_inverse=True)
-            return pa.array([column.texts[index] for index in used.tolist()], pa.string()).take(inverse)
-        return pa.array(column, pa.string() if isinstance(column, list) else None)
+        if not isinstance(column, _Labels):
+            return pa.array(column)
+        used, places = column.used()
+        return pa.array([text or None for text in used] if column.optional else used, pa.string()).take(places)
 
     batches = (pa.record_batch({field: converted(column) for field, column in block.items()}) for block in table)
     with path.open("wb") as file, pq.ParquetWriter(file, next(batches).schema, compression="zstd") as writer:
-        while group := [batch for _, batch in zip(range(_ROW_GROUP_BLOCKS), batches, strict=False)]:
+        while group := list(islice(batches, _ROW_GROUP_BLOCKS)):
             writer.write_table(pa.Table.from_batches(group))

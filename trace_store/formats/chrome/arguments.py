@@ -6,30 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Raw
 
-from trace_store.arrays import offsets_of
-from trace_store.details import JSON_LAYOUT
-from trace_store.formats.chrome.events import ints, picked
+from trace_store.arrays import ints
+from trace_store.details import JSON_LAYOUT, json_entries
+from trace_store.formats.chrome.events import picked
 from trace_store.formats.chrome.structure import MOST_NESTING, Refusal, check_nesting
 from trace_store.model import Array, Ints
 from trace_store.writer import TraceWriter
 
 _SHORTEST = len('{"":0}')  # anything shorter is empty, or null
-_GAPS = np.array([bytes(8 + padding) for padding in range(8)], object)  # an entry's padding and the next one's header
 
 
 def pack(texts: list[Raw], wanted: Array) -> tuple[Ints, Ints]:
-    """Entries as DetailWriter.add_json makes them, without a step of Python for each, and their offsets, or -1."""
+    """Entries for those that are wanted and not empty, and each one's offset, or -1."""
     sizes = ints([*map(len, texts)])
     for index in np.flatnonzero(sizes > 2 * MOST_NESTING).tolist():
         check_nesting(bytes(texts[index]))
     offsets = np.full(len(texts), -1)
     kept = np.flatnonzero(wanted & (sizes >= _SHORTEST))
-    sizes = sizes[kept]
-    parts: list[Raw | bytes] = [bytes(8)] * (2 * len(kept) + 1)
-    parts[1::2], parts[2::2] = picked(texts, kept), _GAPS[-sizes & 7].tolist()
-    words = np.frombuffer(bytearray().join(parts), np.int64)[:-1]
-    offsets[kept] = offsets_of((sizes + 15) >> 3)[:-1]
-    words[offsets[kept]] = JSON_LAYOUT | sizes << 32
+    words, offsets[kept] = json_entries(picked(texts, kept), sizes[kept])
     return words, offsets
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from trace_store.arrays import ints
 from trace_store.formats.chrome.arguments import pack
 from trace_store.formats.chrome.events import (
     Event,
@@ -19,7 +20,6 @@ from trace_store.formats.chrome.events import (
     as_object,
     floats,
     id_numbers,
-    ints,
     nanoseconds,
     picked,
 )

@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Raw
 
+from trace_store.arrays import ints
 from trace_store.model import NO_TIME, Array, Ints
 
 Scalar = str | int | float | None
@@ -78,12 +79,8 @@ def as_object(text: Raw | bytes) -> dict[str, Any]:
         return {}
 
 
-def ints(values: Sequence[int]) -> Ints:
-    """Several times as fast as np.array."""
-    return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)
-
-
 def floats(values: Sequence[float]) -> Array:
+    """Several times as fast as np.array."""
     return np.frombuffer(struct.pack(f"{len(values)}d", *values))
 
 

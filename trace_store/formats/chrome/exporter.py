@@ -1,16 +1,16 @@
 """Writes a trace as Chrome trace JSON, one event a line."""
 
 import gzip
-import math
 import tempfile
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 import numpy as np
 
+from trace_store.arrays import distinct
 from trace_store.data import TraceData
 from trace_store.details import JSON_LAYOUT
 from trace_store.formats.chrome import own
@@ -18,6 +18,7 @@ from trace_store.formats.chrome.nesting import layered
 from trace_store.formats.chrome.threads import Threads
 from trace_store.formats.scan import Scan, details_as_json
 from trace_store.formats.source import Progress
+from trace_store.formats.text_rows import Piece, Thousandths, floats, text_rows, texts
 from trace_store.model import COMMAND_EXTRAS, NO_TRACK, Array, Category, FlowKind
 
 _encode = msgspec.json.encode
@@ -38,13 +39,10 @@ def _text(data: TraceData, folder: Path, progress: Progress) -> Iterator[bytes]:
         yield from _Exporter(data, scratch, progress).text()
 
 
-def _microseconds(nanoseconds: Array) -> tuple[list[int], list[int]]:
-    whole, fraction = np.divmod(nanoseconds, 1000)
-    return whole.tolist(), fraction.tolist()
-
-
-def _lines(template: bytes, *columns: list[Any]) -> bytes:
-    return b"".join([template % values for values in zip(*columns, strict=True)])
+def _spelled(spell: Callable[[int], bytes], ids: Array) -> Array:
+    used, places = distinct(ids)
+    column: Array = texts([*map(spell, used.tolist())])[places]
+    return column
 
 
 class _Exporter:
@@ -55,7 +53,7 @@ class _Exporter:
         self._threads = Threads(data, scratch)
         self._pids = np.array(self._threads.pids, np.int64)
         self._shift_ns = max(0, -data.start_ns)
-        self._label = lru_cache(1 << 17)(self._encoded_label)
+        self._labels = partial(_spelled, lru_cache(1 << 17)(self._label))
         self._flow_targets: set[int] = set()
 
     def text(self) -> Iterator[bytes]:
@@ -85,55 +83,45 @@ class _Exporter:
         pid, tid = self._threads.pids[track], self._threads.tids[track][layer]
         return {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": args}
 
-    def _encoded_label(self, name: int) -> bytes:
-        category = Category(self._data.categories[name]).label
-        return b'"cat":"%s","name":%s' % (category.encode(), _encode(self._data.names[name]))
+    def _label(self, name: int, cat: str = "") -> bytes:
+        cat = cat or Category(self._data.categories[name]).label
+        return b'"cat":"%s","name":%s' % (cat.encode(), _encode(self._data.names[name]))
 
-    def _labels(self, names: Array) -> list[bytes]:
-        return [*map(self._label, names.tolist())]
+    def _ts(self, nanoseconds: Array) -> tuple[Piece, ...]:
+        return b',"ts":', Thousandths(nanoseconds + self._shift_ns)
 
-    def _times(self, nanoseconds: Array) -> tuple[list[int], list[int]]:
-        return _microseconds(nanoseconds + self._shift_ns)
-
-    def _details(self, offsets: Array) -> list[bytes]:
-        details = self._data.details
-        texts = [
+    def _details(self, offsets: Array) -> Array:
+        details, (used, places) = self._data.details, distinct(offsets)
+        found = [
             text and (b',"args":%s' if text[0] == ord("{") else b',"args":{"value":%s}') % text
-            for text in details_as_json(self._data, offsets)
+            for text in details_as_json(self._data, used)
         ]
-
-        @lru_cache(None)
-        def packed(offset: int) -> bytes:
-            layout, payload = details.payload(offset)
-            return b',"gpulane_detail":' + _encode([layout, *np.frombuffer(payload, np.int64).tolist()])
-
-        indices = np.flatnonzero(details.words[offsets] & 0xFFFFFFFF != JSON_LAYOUT)
-        for index, offset in zip(indices.tolist(), offsets[indices].tolist(), strict=True):
-            texts[index] += packed(offset)
-        return texts
+        for index in np.flatnonzero(details.layouts_of(used) != JSON_LAYOUT).tolist():
+            layout, payload = details.payload(used[index])
+            found[index] += b',"gpulane_detail":' + _encode([layout, *np.frombuffer(payload, np.int64).tolist()])
+        column: Array = texts(found)[places]
+        return column
 
     def _slices(self) -> Iterator[bytes]:
         data = self._data
         for track in np.unique(data.lane_track).tolist():
-            template = b',\n{"ph":"X",%%s,"pid":%d,"tid":%%d,"ts":%%d.%%03d,"dur":%%d.%%03d%%s' % self._pids[track]
-            fields = [field for field, _ in COMMAND_EXTRAS] if data.rows(track).start < data.command_count else []
-            template += b',"gpulane_command":[%s]}' % b",".join([b"%d"] * len(fields)) if fields else b"}"
             for rows, layers in layered(data, track, self._shift_ns):
                 known = len(self._threads.tids[track])
                 tids = self._threads.assign(track, rows, layers)
                 for layer in range(known, len(self._threads.tids[track])):
                     args = {"name": f"{self._threads.names[track]} (overlap {layer})", own.TRACK_ARG: track}
                     yield b",\n" + _encode(self._thread_name(track, layer, args))
-                yield _lines(
-                    template,
-                    self._labels(data.name[rows]),
-                    tids.tolist(),
-                    *self._times(data.start[rows]),
-                    *_microseconds(data.duration(rows)),
-                    self._details(data.detail[rows]),
-                    *(getattr(data, field)[rows].tolist() for field in fields),
-                )
+                extras = self._extras(rows) if rows[0] < data.command_count else ()
+                yield text_rows(
+                    b',\n{"ph":"X",', self._labels(data.name[rows]), b',"pid":%d,"tid":' % self._pids[track], tids,
+                    *self._ts(data.start[rows]), b',"dur":', Thousandths(data.duration(rows)),
+                    self._details(data.detail[rows]), *extras, b"}",
+                )  # fmt: skip
                 self._scan.advance(len(rows))
+
+    def _extras(self, rows: Array) -> tuple[Piece, ...]:
+        listed = [piece for field, _ in COMMAND_EXTRAS for piece in (b",", getattr(self._data, field)[rows])]
+        return b',"gpulane_command":[', *listed[1:], b"]"
 
     def _by_track(self, first: Array) -> Iterator[tuple[int, bytes, slice]]:
         for track in np.flatnonzero(np.diff(first)).tolist():
@@ -144,12 +132,10 @@ class _Exporter:
     def _markers(self) -> Iterator[bytes]:
         data = self._data
         for _, thread, rows in self._by_track(data.marker_first):
-            yield _lines(
-                b',\n{"ph":"i",%s,' + thread + b',"ts":%d.%03d,"s":"t"%s}',
-                self._labels(data.marker_name[rows]),
-                *self._times(data.marker_start[rows]),
-                self._details(data.marker_detail[rows]),
-            )
+            yield text_rows(
+                b',\n{"ph":"i",', self._labels(data.marker_name[rows]), b",", thread,
+                *self._ts(data.marker_start[rows]), b',"s":"t"', self._details(data.marker_detail[rows]), b"}",
+            )  # fmt: skip
 
     def _counters(self) -> Iterator[bytes]:
         data = self._data
@@ -158,25 +144,20 @@ class _Exporter:
             name = self._threads.names[track]
             if owners.setdefault((self._threads.pids[track], name), track) != track:
                 name = f"{name} #{track}"  # other viewers would mix the two
-            values = data.counter_value[rows].tolist()
-            yield _lines(
-                b',\n{"ph":"C","name":%s,' + thread + b',"ts":%d.%03d,"args":{"value":%s}}',
-                [_encode(name)] * len(values),
-                *self._times(data.counter_start[rows]),
-                [_encode(value if math.isfinite(value) else str(value)) for value in values],
-            )
+            yield text_rows(
+                b',\n{"ph":"C","name":%s,' % _encode(name), thread, *self._ts(data.counter_start[rows]),
+                b',"args":{"value":', floats(data.counter_value[rows], b'"%r"'), b"}}",
+            )  # fmt: skip
 
     def _flows(self) -> Iterator[bytes]:
-        cats = {FlowKind.PLAIN: b"flow", FlowKind.WAIT_LIST: own.WAIT_LIST_CAT.encode()}
-
-        @lru_cache(1 << 17)
-        def label(kind: FlowKind, name: int) -> bytes:
-            return b'"cat":"%s","name":%s' % (cats[kind], _encode(self._data.names[name]))
+        def label(key: int) -> bytes:
+            name, kind = divmod(key, len(FlowKind))
+            return self._label(name, own.WAIT_LIST_CAT if kind == FlowKind.WAIT_LIST else "flow")
 
         for rows in self._scan.blocks(0, len(self._data.flows)):
             flows = self._data.flows[rows]
-            self._flow_targets.update(np.unique(flows["to_track"][flows["kind"] == FlowKind.PLAIN]).tolist())
-            labels = [*map(label, flows["kind"].tolist(), flows["name"].tolist())]
+            self._flow_targets.update(distinct(flows["to_track"][flows["kind"] == FlowKind.PLAIN])[0].tolist())
+            labels = _spelled(label, flows["name"].astype(np.int64) * len(FlowKind) + flows["kind"])
             ends = [(flows[f"{side}_track"], flows[f"{side}_ns"]) for side in ("from", "to")]
             yield self._arrows(labels, np.arange(rows.start, rows.stop), ends)
 
@@ -188,12 +169,11 @@ class _Exporter:
             drawn = np.isin(data.track_of(block), list(self._flow_targets))
             rows = block.start + np.flatnonzero((data.call_track[block] != NO_TRACK) & ~drawn)
             ends = [(data.call_track[rows], data.call[rows]), (data.track_of(rows), data.start[rows])]
-            yield self._arrows([label] * len(rows), len(data.flows) + rows, ends)
+            yield self._arrows(label, len(data.flows) + rows, ends)
 
-    def _arrows(self, labels: list[bytes], ids: Array, ends: list[tuple[Array, Array]]) -> bytes:
-        step = b',\n{"ph":"%s",%%s,"id":%%d,"pid":%%d,"tid":%%d,"ts":%%d.%%03d%s}'
-        columns: list[list[Any]] = []
-        for tracks, times in ends:
-            tids = self._threads.at(tracks, times)
-            columns += [labels, ids.tolist(), self._pids[tracks].tolist(), tids.tolist(), *self._times(times)]
-        return _lines(step % (b"s", b"") + step % (b"f", b',"bp":"e"'), *columns)
+    def _arrows(self, labels: Piece, ids: Array, ends: list[tuple[Array, Array]]) -> bytes:
+        def step(phase: bytes, tracks: Array, times: Array) -> tuple[Piece, ...]:
+            thread = b',"pid":', self._pids[tracks], b',"tid":', self._threads.at(tracks, times)
+            return b',\n{"ph":"%s",' % phase, labels, b',"id":', ids, *thread, *self._ts(times)
+
+        return text_rows(*step(b"s", *ends[0]), b"}", *step(b"f", *ends[1]), b',"bp":"e"}')

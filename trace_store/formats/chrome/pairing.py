@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_store.arrays import joined, stable_order
-from trace_store.formats.chrome.events import ints
+from trace_store.arrays import ints, joined, stable_order
 from trace_store.formats.source import Flaw, Source
 from trace_store.model import Array, Ints
 from trace_store.spill import Spill

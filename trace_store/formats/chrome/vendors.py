@@ -5,7 +5,8 @@ from enum import IntEnum
 
 import msgspec
 
-from trace_store.formats.chrome.events import Scalar, id_numbers, identity, ints
+from trace_store.arrays import ints
+from trace_store.formats.chrome.events import Scalar, id_numbers, identity
 from trace_store.model import NO_TIME, Category, Ints
 
 

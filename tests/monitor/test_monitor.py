@@ -35,6 +35,11 @@ def monitor(pocl, drive, screen):
     return started
 
 
+def saved_traces():
+    """The folder in which one was written can stay beside it a moment longer."""
+    return trace_folder().glob("*.gpulane")
+
+
 def fill_in(monitor, **fields):
     for name, text in fields.items():
         monitor.type(f"{DIALOG}.{name}", text)
@@ -54,7 +59,7 @@ def test_analyze_application_then_the_key_then_the_trace_opens_from_the_list(mon
 
     screen.xdotool("key", "ctrl+shift+t")
     monitor.wait(f"{HOME}.traces.paths")
-    (path,) = trace_folder().iterdir()
+    (path,) = saved_traces()
     assert set(gpulane.open(path).commands().name) >= {"scale", "shift"}
     assert path.name in monitor.wait("one('Toast') and texts()")
     screen.focus("Graphics Monitor")
@@ -84,7 +89,7 @@ def test_the_startup_of_a_program_that_lives_50_ms_is_captured(monitor, home):
     monitor.press("Save")
     monitor.press("Run Again")
     monitor.wait(f"{HOME}.traces.paths and {PAGE}.state.text() == 'Exited with status 3'")
-    trace = gpulane.open(*trace_folder().iterdir())
+    trace = gpulane.open(*saved_traces())
     assert trace.calls().sort_values("start_ns").name.iloc[0] == "clGetPlatformIDs"
     assert len(trace.commands()) == int(monitor.wait(f"{PAGE}.output.toPlainText()"))
 
@@ -114,7 +119,7 @@ def test_a_tool_chosen_in_the_dialog_ends_in_a_trace_with_its_reports(monitor, s
     assert tool_named("hotspots").summary in monitor.ask("texts()")
     monitor.press("Run")
     monitor.wait(f"{HOME}.traces.paths and {PAGE}.state.text() == 'Exited with status 0'")
-    (report,) = [one for one in reports_of(TraceData.open(*trace_folder().iterdir())) if one.launches]
+    (report,) = [one for one in reports_of(TraceData.open(*saved_traces())) if one.launches]
     assert (report.identity.name, report.tool, report.launches) == ("scramble", "hotspots", 2)
     assert report.lines
     monitor.press("Analyze Application…")
@@ -154,7 +159,7 @@ def test_the_key_and_the_camera_capture_the_next_frames_launches(monitor, screen
     screen.focus("System Analyzer")
     monitor.press("Launches")
     monitor.wait(f"len({HOME}.traces.paths) == 2")
-    for path in trace_folder().iterdir():
+    for path in saved_traces():
         assert list(gpulane.open_capture(path).launches().kernel) == ["scale", "shift"]
 
 
@@ -244,7 +249,7 @@ def test_the_host_field_runs_the_program_there_and_its_trace_comes_back(pocl, se
     assert monitor.ask(f"{PAGE}.session.name") == "sh on server"
     monitor.press("Capture")
     monitor.wait(f"{PAGE}.session.notes[-1].path")
-    assert "scale" in set(gpulane.open(*trace_folder().glob("*.gpulane")).commands().name)
+    assert "scale" in set(gpulane.open(*saved_traces()).commands().name)
     monitor.press("End Program")
     monitor.wait(f"{PAGE}.state.text() == 'Ended by SIGTERM'")
 
@@ -289,7 +294,7 @@ def test_a_first_run_shows_what_doctor_finds_and_the_demo_opens_its_trace(monito
 
     monitor.press("Run the Demo")
     until(lambda: screen.windows("gpulane .* Platform Analyzer"), 120)
-    assert (gpulane.open(*trace_folder().iterdir()).commands().name == "sobel").sum() == 24
+    assert (gpulane.open(*saved_traces()).commands().name == "sobel").sum() == 24
 
 
 def test_the_profiles_dialog_writes_what_was_changed_and_spares_a_broken_file(monitor, screen):

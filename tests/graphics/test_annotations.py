@@ -5,12 +5,12 @@ import sys
 import pytest
 
 from tests import opencl
-from tests.graphics.tools import build, itt_flags
+from tests.graphics.tools import build_program
 
 
 @pytest.fixture(scope="module")
 def annotated(built):
-    return build("annotated", built / "annotated", *itt_flags(built))
+    return build_program("annotated", built)
 
 
 @pytest.fixture(scope="module")

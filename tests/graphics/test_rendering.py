@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.graphics.tools import build
+from tests.graphics.tools import build, build_program
 from tests.opencl import need, warnings_of
 
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "XDG_RUNTIME_DIR": "/tmp"}
@@ -16,12 +16,12 @@ VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation", "XDG_RUNTIME_
 
 @pytest.fixture(scope="session")
 def offscreen_gl(built):
-    return build("offscreen_gl", built / "offscreen_gl", "-lEGL", "-lOpenGL", needs="EGL/egl.h")
+    return build_program("offscreen_gl", built)
 
 
 @pytest.fixture(scope="session")
 def offscreen_vulkan(built):
-    return build("offscreen_vulkan", built / "offscreen_vulkan", "-lvulkan", needs="vulkan/vulkan.h")
+    return build_program("offscreen_vulkan", built)
 
 
 @pytest.fixture

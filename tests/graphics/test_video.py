@@ -1,16 +1,13 @@
 """VA-API through the real libva and a stand-in driver, beside OpenCL and OpenGL."""
 
-from tests.graphics.tools import build
+from tests.graphics.tools import build_program, video_driver
 from tests.opencl import drivers, warnings_of
 
 FRAMES = 8
 
 
 def test_decoding_filtering_and_presenting_share_one_timeline(record, screen, tmp_path):
-    build("video_driver", tmp_path / "standin_drv_video.so", "-shared", "-fPIC", needs="va/va_backend.h")
-    libraries = [f"-l{name}" for name in ("va", "va-x11", "X11", "OpenCL", "EGL", "OpenGL")]
-    player = build("player", tmp_path / "player", *libraries, needs="EGL/egl.h")
-    video = {"LIBVA_DRIVERS_PATH": tmp_path, "LIBVA_DRIVER_NAME": "standin"}
+    video, player = video_driver(tmp_path), build_program("player", tmp_path)
     trace, _ = record(player, FRAMES, env=screen | video | drivers(tmp_path, "pocl"))
 
     commands = trace.commands()

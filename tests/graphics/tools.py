@@ -10,12 +10,32 @@ import pytest
 PROGRAMS = Path(__file__).parent / "programs"
 ITT_SOURCE = Path(os.environ.get("GPULANE_ITT_SOURCE", "/nonexistent"))  # a checkout of github.com/intel/ittapi
 
+# The header that shows each to be installed, and the libraries.
+_LINKED = {
+    "offscreen_gl": ("EGL/egl.h", "EGL OpenGL"),
+    "offscreen_vulkan": ("vulkan/vulkan.h", "vulkan"),
+    "player": ("EGL/egl.h", "va va-x11 X11 OpenCL EGL OpenGL"),
+}
+
 
 def build(name, output, *flags, needs=None):
     if needs and not Path("/usr/include", needs).exists():
         pytest.skip(f"{needs} is not installed; `make test` installs it")
     subprocess.run(["cc", "-g", "-pthread", PROGRAMS / f"{name}.c", "-o", output, *flags], check=True)
     return output
+
+
+def build_program(name, folder, *flags):
+    if name == "annotated":
+        return build(name, folder / name, *flags, *itt_flags(folder))
+    header, libraries = _LINKED[name]
+    return build(name, folder / name, *flags, *(f"-l{library}" for library in libraries.split()), needs=header)
+
+
+def video_driver(folder):
+    """An environment in which libva loads a stand-in."""
+    build("video_driver", folder / "standin_drv_video.so", "-shared", "-fPIC", needs="va/va_backend.h")
+    return {"LIBVA_DRIVERS_PATH": folder, "LIBVA_DRIVER_NAME": "standin"}
 
 
 def itt_flags(folder):

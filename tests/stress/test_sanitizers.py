@@ -1,17 +1,20 @@
-"""The capture library under the address, undefined-behaviour and thread sanitizers, plainly and with a tool."""
+"""The capture library under the address, leak, undefined-behaviour and thread sanitizers, plainly and with a tool."""
 
 import os
+import re
 import shlex
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gpulane
-from collectors.native import build
+from collectors.native import build, wire
 from collectors.native.generate import generate
 from tests import opencl
 from tests.capture.inspecting import PROBE
+from tests.graphics import tools
 from tests.support import run_gpulane
 
 # With each, the mistakes of hazards.c that it must report in the library's own code.
@@ -32,9 +35,11 @@ WAYS = {
     "counting": ["kernels", "--tool", "probe"],
     "copying": ["kernels", "--tool", "probe", "--set=copy=1", "--set=isolate=1"],
 }
+GRAPHICS = ["annotated", "offscreen_gl state", "offscreen_gl reopen", "offscreen_vulkan 4", "player 4"]
+LAYER = wire.layer_path().name
 # The driver is not instrumented, so its own locking is not all seen; and it keeps its memory to the end.
 OPTIONS = {
-    "ASAN_OPTIONS": "detect_leaks=0",
+    "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
     "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
     "TSAN_OPTIONS": "ignore_noninstrumented_modules=1:atexit_sleep_ms=0",
 }
@@ -55,7 +60,8 @@ def sanitized(tmp_path_factory, commands):
             opencl.compile_program(name, folder / name, flag, "-lOpenCL")
         generate(folder)
         inputs = [f"-I{build.SOURCES}", f"-I{folder}", *build.LAYER_SOURCES, folder / "wrappers.c"]
-        subprocess.run(["cc", *build.FLAGS.split(), "-O0", "-g1", flag, *inputs, "-o", folder / "layer.so"], check=True)
+        subprocess.run(["cc", *build.FLAGS.split(), "-O0", "-g1", flag, *inputs, "-o", folder / LAYER], check=True)
+        shutil.copytree(wire.VULKAN_DATA, folder / "share")  # it names the library by a relative path
 
     folders = {sanitizer: tmp_path_factory.mktemp("sanitized") for sanitizer in SANITIZERS}
     with ThreadPoolExecutor() as pool:
@@ -75,15 +81,16 @@ def run(sanitized, sanitizer, pocl, tmp_path):
     (tmp_path / "bonus.h").write_text("#define BONUS 1\n")
     # GCC 12's sanitizers fail to start where addresses are more random than they expect.
     fixed = ["setarch", "-R"] * (subprocess.run(["setarch", "-R", "true"], capture_output=True).returncode == 0)
-    prefix = ["env", f"OPENCL_LAYERS={folder}/layer.so", "LD_PRELOAD=", *fixed, "timeout", "120"]
+    ways_in = [f"{name}={folder / LAYER}" for name in ("OPENCL_LAYERS", "INTEL_LIBITTNOTIFY64", wire.LAYER_VARIABLE)]
+    prefix = ["env", *ways_in, f"XDG_DATA_DIRS=/usr/share:{folder}/share", *fixed, "timeout", "120"]
 
-    def start(way, commands):
+    def start(way, commands, under=(), **variables):
         lines = [[*prefix, *f"{folder}/{command}".split()] for command in commands]
         script = "\n".join(f"{shlex.join(line)} >/dev/null; echo $?" for line in lines)
-        environment = pocl | OPTIONS | {"POCL_CACHE_DIR": tmp_path.parent / "pocl-cache"}
+        environment = pocl | OPTIONS | variables | {"POCL_CACHE_DIR": tmp_path.parent / "pocl-cache"}
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PROBE), os.environ.get("PYTHONPATH")]))
         arguments = *WAYS[way], "--force", "-o", "t.gpulane", "--", "sh", "-c", script
-        finished = run_gpulane(*arguments, env=environment, cwd=tmp_path)
+        finished = run_gpulane(*arguments, env=environment, cwd=tmp_path, under=under)
         assert finished.returncode == 0, finished.stderr
         return dict(zip(commands, map(int, finished.stdout.split()), strict=False)), finished.stderr
 
@@ -106,3 +113,25 @@ def test_nothing_is_reported(run, commands, scale, way, tmp_path):
         trace = gpulane.open(tmp_path / "t.gpulane")
         assert (trace.commands().kind == "kernel").sum() > 100
         assert trace.info.get("Probe") == (None if way == "plain" else "saved")
+
+
+def test_nothing_is_reported_of_graphics_video_and_annotations(run, sanitized, sanitizer, tmp_path):
+    opencl.need("xvfb-run")
+    folder = sanitized[sanitizer]
+    for name in {command.split()[0] for command in GRAPHICS}:
+        tools.build_program(name, folder, f"-fsanitize={sanitizer}")
+    statuses, errors = run("plain", GRAPHICS, under=["xvfb-run", "-a"], **tools.video_driver(tmp_path))
+    assert statuses == dict.fromkeys(GRAPHICS, 0) and "Sanitizer" not in errors, errors
+    names = set(gpulane.open(tmp_path / "t.gpulane").slices().name)
+    assert names >= {"glClear", "vkQueueSubmit", "vaEndPicture", "outer"}
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined"])
+def test_the_library_loses_no_memory(run, commands):
+    leaks = {"ASAN_OPTIONS": "verify_asan_link_order=0", "LSAN_OPTIONS": "exitcode=0"}
+    _, errors = run("copying", ["hazards leak", *commands], **leaks)
+    if "LeakSanitizer has encountered a fatal error" in errors:
+        pytest.skip("LeakSanitizer may not stop threads here")
+    allocators = re.findall(r"^ +#1 0x\w+ +(.*)", errors, re.MULTILINE)
+    assert any("hazards.c" in place for place in allocators), errors
+    assert not [place for place in allocators if LAYER in place or str(build.SOURCES) in place or "wrappers.c" in place]

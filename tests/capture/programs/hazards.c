@@ -128,12 +128,15 @@ static void racing(void) { in_threads(set_amount); }
 static void refused_with(const void *origin) { clEnqueueFillImage(NULL, NULL, NULL, origin, NULL, 0, NULL, NULL); }
 static void overrun(void) { refused_with(calloc(1, sizeof(size_t))); }
 static void misaligned(void) { refused_with((char *)calloc(4, sizeof(size_t)) + 1); }
+static void leak(void) {
+    for (int count = 0; count < 100; count++) memset(malloc(64), 0, 64);
+}
 
 int main(int count, char **words) {
 #define SCENARIO(name) if (!strcmp(words[1], #name)) name()
     set_up("");
     SCENARIO(address_as_number); SCENARIO(length_with_terminator); SCENARIO(released_by_callback); SCENARIO(churn);
     SCENARIO(released_meanwhile); SCENARIO(newer_function); SCENARIO(queues_by_extension); SCENARIO(argument_by_extension);
-    SCENARIO(racing); SCENARIO(overrun); SCENARIO(misaligned);
+    SCENARIO(racing); SCENARIO(overrun); SCENARIO(misaligned); SCENARIO(leak);
     printf("%d\n", first_of(queue, buffer));
 }

@@ -6,12 +6,14 @@ import os
 import pkgutil
 import signal
 import sys
+from collections import Counter
 from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from analyzer_gui.requirements import importing_qt, window_system
 from gpulane import commands
@@ -41,6 +43,16 @@ def _monitor(
     raise typer.Exit(application.show())
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option that takes one value, typer would silently keep the last."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(() if ctx.resilient_parsing else given).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                ctx.fail(f"{max(option.opts, key=len)} takes one value, and was given {times} times.")
+        return super().parse_args(ctx, args)
+
+
 def command_line(first_words: Collection[str] = ()) -> typer.Typer:
     application = typer.Typer(
         pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
@@ -50,9 +62,8 @@ def command_line(first_words: Collection[str] = ()) -> typer.Typer:
     known = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in [name for name in first_words if name in known] or known:
         command = getattr(import_module(f"gpulane.commands.{name}"), name)
-        application.command(
-            context_settings={"allow_interspersed_args": name not in LAUNCHERS}, hidden=name == "bridge"
-        )(command)
+        settings = {"allow_interspersed_args": name not in LAUNCHERS}
+        application.command(cls=_Command, context_settings=settings, hidden=name == "bridge")(command)
     return application
 
 

@@ -76,7 +76,7 @@ def chosen_kernels(
         filters=(filters or over.filters) + [RAY_TRACING_ONLY] * rt_kernels_only,
         launches=launches or over.launches,
         routine=str(routine.absolute()) if routine else over.routine,
-        settings=(over.settings if name == over.tool else {}) | dict(map(_setting, settings or [])),
+        settings=(over.settings if name == over.tool else {}) | _settings(settings or []),
     )
     KernelFilter(chosen.filters)
     LaunchRange(chosen.launches)
@@ -87,8 +87,12 @@ def chosen_kernels(
     return chosen
 
 
-def _setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.strip():
-        raise GpulaneError(f"--set {text!r} is not like NAME=VALUE")
-    return name.strip(), value.strip()
+def _settings(texts: list[str]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = map(str.strip, text.partition("="))
+        if not equals or not name:
+            raise GpulaneError(f"--set {text!r} is not like NAME=VALUE")
+        if settings.setdefault(name, value) != value:
+            raise GpulaneError(f"--set gives {name} twice, as {settings[name]!r} and {value!r}")
+    return settings

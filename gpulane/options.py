@@ -1,13 +1,12 @@
-"""The options that say what to collect, which `record` and `live` share. They override the profile's settings."""
+"""The options of the commands that run a program. Those that say what to collect override the profile's settings."""
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option
 
 from collectors.profile import APIS, Profile
 from gpulane import quantities
@@ -29,6 +28,17 @@ def _profiles() -> list[str]:
     return profiles.names()
 
 
+Program = Annotated[list[str], Argument(metavar="APP", help="The program and its arguments.")]
+Output = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The trace; {rank}, {host} and {pid} are filled in. Default: APP-DATE-TIME-PID.gpulane.",
+    ),
+]
+Force = Annotated[bool, Option("--force", help="Replace FILE if it exists.")]
 ProfileName = Annotated[
     str | None,
     Option("--profile", metavar="NAME", help="A profile's name, or its .toml file.", autocompletion=_profiles),
@@ -75,37 +85,35 @@ def _events_by_environment() -> dict[str, object]:
     return {"chosen": event_names([os.environ.get(_EVENTS, "")]), "stall_threshold": int(threshold)}
 
 
-@dataclass
-class Collecting:
-    name: str | None
-    stacks: bool
-    apis: list[str] | None
-    frame_delimiter: str | None
-    metrics: list[str] | None
-    metric_period_ns: int | None
-    packets: bool
+def chosen_profile(
+    name: str | None,
+    stacks: bool = False,
+    apis: list[str] | None = None,
+    frame_delimiter: str | None = None,
+    metrics: list[str] | None = None,
+    metric_period_ns: int | None = None,
+    packets: bool = False,
+) -> Profile:
+    chosen = Profile()
+    if name:
+        from collectors import profiles
 
-    def profile(self) -> Profile:
-        chosen = Profile()
-        if self.name:
-            from collectors import profiles
-
-            chosen = profiles.load(self.name)
-        overrides: dict[str, dict[str, object]] = {
-            "tracing": {
-                "stacks": self.stacks,
-                "apis": self.apis,
-                "frame_delimiter": self.frame_delimiter,
-                "packets": self.packets,
-                "gpu_metrics": bool(self.metrics),
-            },
-            "metrics": {"recorded": self.metrics, "period_us": (self.metric_period_ns or 0) / 1000},
-            "events": _events_by_environment(),
-        }
-        tables = msgspec.to_builtins(chosen)
-        for table, values in overrides.items():
-            tables[table] |= {key: value for key, value in values.items() if value}
-        try:
-            return msgspec.convert(tables, Profile)
-        except msgspec.ValidationError as error:
-            raise GpulaneError("--metric-period must be from 1us to 1s, and a bare number means seconds") from error
+        chosen = profiles.load(name)
+    overrides: dict[str, dict[str, object]] = {
+        "tracing": {
+            "stacks": stacks,
+            "apis": apis,
+            "frame_delimiter": frame_delimiter,
+            "packets": packets,
+            "gpu_metrics": bool(metrics),
+        },
+        "metrics": {"recorded": metrics, "period_us": (metric_period_ns or 0) / 1000},
+        "events": _events_by_environment(),
+    }
+    tables = msgspec.to_builtins(chosen)
+    for table, values in overrides.items():
+        tables[table] |= {key: value for key, value in values.items() if value}
+    try:
+        return msgspec.convert(tables, Profile)
+    except msgspec.ValidationError as error:
+        raise GpulaneError("--metric-period must be from 1us to 1s, and a bare number means seconds") from error

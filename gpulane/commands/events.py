@@ -35,9 +35,7 @@ def events(
     as_json: Annotated[
         bool, Option("--json", help="Print one JSON object. The program's output goes to standard error.")
     ] = False,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The trace. Default: APP-DATE-TIME-PID.gpulane.")
-    ] = None,
+    output: options.Output = None,
     add: Annotated[bool, Option("--add", help="Add the counts to those that the trace has.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the trace, table and plots if they exist.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Rerun the program for each pass without asking.")] = False,
@@ -69,13 +67,9 @@ def events(
     if len(files) + bool(command) + show_list != 1:
         raise GpulaneError("give one FILE to report, or -- and then the program to count in, or --list")
     if files and not replay:
-        counting: dict[str, object] = {
-            "-o": output,
-            "--add": add,
-            "--device": device,
-            "--stall-threshold": stall_threshold,
-        }
+        counting: dict[str, object] = {"-o": output, "--add": add, "--device": device, "--loader": loader}
         counting |= {"--filter": filters or rt_kernels_only, "--launches": launches, "--profile": profile}
+        counting["--stall-threshold"] = stall_threshold
         if given := next((name for name, value in counting.items() if value), None):
             raise GpulaneError(f"{given} is for counting, which takes -- before the program, or --replay")
         data, stem = load(files[0]), files[0].with_name(files[0].stem)
@@ -84,7 +78,7 @@ def events(
 
     from collectors.events.offer import ALL, check_events
 
-    chosen = options.Collecting(profile, False, None, None, None, None, False).profile()
+    chosen = options.chosen_profile(profile)
     chosen.events.chosen = named or ([] if show_list else chosen.events.chosen) or [ALL]
     chosen.events.stall_threshold = chosen.events.stall_threshold if stall_threshold is None else stall_threshold
     check_events(chosen.events)

@@ -1,16 +1,15 @@
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from gpulane import kernel_options, options, quantities
 from trace_store.errors import GpulaneError
 
 
 def kernels(
-    command: Annotated[list[str], Argument(metavar="APP", help="The program and its arguments.")],
+    command: options.Program,
     tool: kernel_options.ToolName = None,
     filters: kernel_options.Filters = None,
     rt_kernels_only: kernel_options.RayTracingOnly = False,
@@ -18,10 +17,8 @@ def kernels(
     launches: kernel_options.Launches = None,
     routine: kernel_options.Routine = None,
     settings: kernel_options.Settings = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The trace. Default: APP-DATE-TIME-PID.gpulane.")
-    ] = None,
-    force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
+    output: options.Output = None,
+    force: options.Force = False,
     timeout: Annotated[
         int | None,
         Option(
@@ -42,7 +39,7 @@ def kernels(
     from collectors.spool import spool_of
     from gpulane.terminal import exit_as, record_and_wait, trace_path
 
-    chosen = options.Collecting(profile, stacks, None, None, None, None, False).profile()
+    chosen = options.chosen_profile(profile, stacks)
     chosen.kernels = kernel_options.chosen_kernels(
         tool=tool, filters=filters, rt_kernels_only=rt_kernels_only, skip_rt_kernels=skip_rt_kernels,
         launches=launches, routine=routine, settings=settings, over=chosen.kernels,

@@ -33,14 +33,11 @@ def live(
     loader: options.Loader = None,
 ) -> None:
     """Watch a program in the System Analyzer, and capture traces of it. Exits with the program's status."""
-
     from collectors.live.protocol import Launch
     from gpulane.terminal import exit_as
     from gpulane.watching import watch
 
-    chosen = options.Collecting(
-        profile or "default", stacks, api, frame_delimiter, metric, metric_period, packets
-    ).profile()
+    chosen = options.chosen_profile(profile or "default", stacks, api, frame_delimiter, metric, metric_period, packets)
     chosen.tracing.folder = str(folder.absolute()) if folder else chosen.tracing.folder
     chosen.tracing.duration = duration / 1e9 if duration else chosen.tracing.duration
     if hud and no_window:

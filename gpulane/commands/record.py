@@ -1,24 +1,15 @@
 import math
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from gpulane import options, quantities
 
 
 def record(
-    command: Annotated[list[str], Argument(metavar="APP", help="The program and its arguments.")],
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The trace; {rank}, {host} and {pid} are filled in. Default: APP-DATE-TIME-PID.gpulane.",
-        ),
-    ] = None,
-    force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
+    command: options.Program,
+    output: options.Output = None,
+    force: options.Force = False,
     delay: Annotated[
         int | None, Option(parser=quantities.duration, metavar="TIME", help="Start recording this late: 2.5, 500ms.")
     ] = None,
@@ -47,7 +38,7 @@ def record(
     from collectors.spool import spool_of
     from gpulane.terminal import exit_as, record_and_wait, trace_path
 
-    chosen = options.Collecting(profile, stacks, api, frame_delimiter, metric, metric_period, packets).profile()
+    chosen = options.chosen_profile(profile, stacks, api, frame_delimiter, metric, metric_period, packets)
     if chosen.tracing.startup and math.isfinite(chosen.tracing.duration):
         duration = duration or round(chosen.tracing.duration * 1e9)
     output = trace_path(output, command)

@@ -74,6 +74,7 @@ def test_no_opencl_kernel_is_a_ray_tracing_kernel():
         ({"tool": "heat"}, "there are: hotspots"),
         ({"tool": "capture", "settings": ["size"]}, "NAME=VALUE"),
         ({"tool": "capture", "settings": ["colour=red"]}, "no setting 'colour'"),
+        ({"tool": "capture", "settings": ["size=1", "size = 2"]}, "size twice, as '1' and '2'"),
         ({"settings": ["size=1"]}, "needs a --tool"),
     ],
 )

@@ -15,7 +15,7 @@ from collectors.events.tally import ATTACHMENTS, Difference, Tally
 from collectors.profile import Profile
 from collectors.recorder import Recorder, Request
 from collectors.saving import save
-from gpulane.event_streams import discarding_output, is_input_piped, is_output_data, rewinding_input
+from gpulane.event_streams import discarding_output, is_output_data, repeated_input
 from gpulane.messages import say
 from gpulane.terminal import passing_signals
 from gpulane.text_tables import printable
@@ -33,7 +33,6 @@ _MOST_DIFFERENCES = 10
 _NOT_COUNTED = ", so these were not counted: "
 _ABOUT_COUNTS = ("events-", "tool-", "not-inspected", "launches-lost", "limit")
 _ABOUT_NO_LAUNCH = ("no-match", "no-kernel", "empty")
-_PIPED = "Standard input is a pipe, which cannot be read twice. If the program reads it, give `< FILE`, or --replay."
 
 
 @dataclass(kw_only=True)
@@ -61,6 +60,10 @@ class Sweep:
     def run(self, passes: list[list[str]]) -> None:
         if len(passes) > 1 and not self.replays and is_output_data():
             say("standard output gets the first pass's output only")
+        with repeated_input(self.output.parent, 1 if self.replays else len(passes)) as same_input:
+            self._run(passes, same_input)
+
+    def _run(self, passes: list[list[str]], same_input: Callable[[], AbstractContextManager[None]]) -> None:
         for number, names in enumerate(passes, 1):
             title = f"pass {number} of {len(passes)}"
             say(f"{title}: {shorten(', '.join(names), 300, placeholder=' …', break_on_hyphens=False)}")
@@ -68,7 +71,7 @@ class Sweep:
             events = msgspec.structs.replace(self.request.profile.events, chosen=names)
             events.stall_threshold *= SLOW_LOADS in names
             try:
-                with rewinding_input(), discarding_output() if self._has_run and is_output_data() else nullcontext():
+                with same_input(), discarding_output() if self._has_run and is_output_data() else nullcontext():
                     data = self._record_pass(msgspec.structs.replace(self.request.profile, events=events))
             except (GpulaneError, KeyboardInterrupt) as error:
                 if self.has_saved:
@@ -140,8 +143,7 @@ class Sweep:
             self._is_interrupted = True
 
         differences = self._tally.add(own, is_another_pass=True)
-        remedy = _PIPED if is_input_piped() and not self.replays else ""
-        self.notes += _told(differences, f"The program launched differently {when}", remedy)
+        self.notes += _told(differences, f"The program launched differently {when}")
         base = self.earlier or self._first or data
         codes = _ABOUT_COUNTS if self.has_counts else _ABOUT_COUNTS + _ABOUT_NO_LAUNCH
         self.notes += [one for one in data.manifest.diagnostics if one.code.startswith(codes)]
@@ -172,10 +174,10 @@ def _updated(note: Diagnostic, counted: set[str]) -> Diagnostic | None:
     return msgspec.structs.replace(note, message=f"{reason}{_NOT_COUNTED}{', '.join(left)}.") if left else None
 
 
-def _told(differences: list[Difference], lead: str, remedy: str = "") -> list[Diagnostic]:
+def _told(differences: list[Difference], lead: str) -> list[Diagnostic]:
     parts = [f"{printable(kernel)} {how}" for kernel, how in differences[:_MOST_DIFFERENCES]]
     parts += [f"and {len(differences) - len(parts):,} more"] * (len(differences) > len(parts))
-    return [Diagnostic(code="events-differ", message=f"{lead}: {'; '.join(parts)}.", remedy=remedy)] if parts else []
+    return [Diagnostic(code="events-differ", message=f"{lead}: {'; '.join(parts)}.")] if parts else []
 
 
 def may_rerun(count: int, yes: bool) -> bool:

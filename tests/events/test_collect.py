@@ -143,11 +143,31 @@ def test_passes_that_differ_are_matched_and_only_the_first_ones_output_is_passed
     assert "spin had other scalar arguments" in done.stderr
 
 
-def test_a_pass_that_finds_the_pipe_empty_is_explained():
-    done = events(*TWO_PASSES, "-y", "--", "xargs", "app", stdin=None, input="copy:64")
-    assert "copy was not launched. Standard input is a pipe" in done.stderr
-    assert "not counted: modelled-loads" in done.stderr
-    assert "No kernel was launched" not in done.stderr
+def test_each_pass_reads_the_same_from_a_pipe_that_stays_open(tmp_path):
+    """The second reads further than the first."""
+    data = os.urandom(400_000)
+    (tmp_path / "data").write_bytes(data)
+    program = changing(100_000, 400_000, "sh -c 'head -c $0 > read$0; app copy:64'")
+    with subprocess.Popen(["cat", "data", "-"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as source:
+        events(*TWO_PASSES, "-y", "-o", "t.gpulane", *program, stdin=source.stdout)
+    assert [(tmp_path / f"read{size}").read_bytes() for size in (100_000, 400_000)] == [data[:100_000], data]
+    assert set(totals().index) == {("copy", "task-time", 1), ("copy", "modelled-loads", 1)}
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_piped_input_ends_in_each_pass_and_is_never_passed_on_in_part(has_room):
+    script = f"""if True:
+        import pathlib, resource, subprocess
+        from gpulane.event_streams import repeated_input
+        {has_room} or resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        with repeated_input(pathlib.Path(), 2) as same_input:
+            for _ in range(2):
+                with same_input():
+                    subprocess.run(["wc", "-c"])
+    """
+    done = subprocess.run([sys.executable, "-c", script], input="x" * 300_000, capture_output=True, text=True)
+    assert done.stdout.split() == ["300000"] * (1 + has_room)
+    assert ("no room in . to keep standard input" in done.stderr) != has_room
 
 
 def test_a_failing_pass_is_the_last_and_keeps_its_counts(tmp_path):

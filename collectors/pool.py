@@ -1,6 +1,5 @@
 """The recorder's side of the memory that it shares with the profiled processes; see native/wire.py."""
 
-import ctypes
 import mmap
 import os
 import platform
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from collectors.native import wire
+from collectors.native import library, wire
 from trace_store.errors import GpulaneError
 from trace_store.scratch import memory_file
 
@@ -31,9 +30,7 @@ class Pool:
     """It has no name in any file system, so nothing is left behind, however the recorder ends."""
 
     def __init__(self, stacks: bool, watched_kernels: list[str], ticks_are_ns: bool = False) -> None:
-        if not wire.layer_path().exists():
-            raise GpulaneError("the capture library is missing or out of date; reinstall gpulane, or run `make setup`")
-        self._library = ctypes.CDLL(str(wire.layer_path()))
+        library.loaded()  # so that a missing one is refused before anything is made
         name = f"gpulane-{secrets.token_hex(8)}"
         self._descriptor = memory_file(name)
         os.fchmod(self._descriptor, 0o600)
@@ -93,10 +90,7 @@ class Pool:
         return set(owners[owners != 0].tolist()) - {wire.ABANDONED}
 
     def read_clocks(self) -> tuple[int, int]:
-        """The library's ticks and CLOCK_MONOTONIC_RAW, at one moment."""
-        pair = (ctypes.c_int64 * 2)()
-        self._library.gpulane_read_clocks(int(self._header["use_tsc"][0]), pair)
-        return pair[0], pair[1]
+        return library.read_clocks(bool(self._header["use_tsc"][0]))
 
     def drain(self, take: Callable[[list[Segment]], None], dead: set[int]) -> None:
         """Hands over what is new, and frees the chunks that are closed or belong to processes in `dead`."""
@@ -108,7 +102,9 @@ class Pool:
         finished = (self._states["closed"][held] != 0) | (owners == wire.ABANDONED)
         if dead:
             finished |= np.isin(owners, list(dead))
+        library.fence()
         used = self._states["used"][held]
+        library.fence()
         grown = np.flatnonzero(used > self._drained[held])
         chunks = held[grown]
         states = self._states[["stream", "thread", "position"]][chunks].tolist()
@@ -125,7 +121,9 @@ class Pool:
 
         if len(free := held[finished]):
             self._drained[free] = self._states["used"][free] = self._states["closed"][free] = 0
+            library.fence()
             self._owners[free] = 0
+            library.fence()
             self._header["generation"] += 1
 
     def close(self) -> None:

@@ -163,3 +163,5 @@ EXPORT void gpulane_read_clocks(int use_tsc, int64_t pair[2]) {
         pair[1] = nanoseconds;
     }
 }
+
+EXPORT void gpulane_fence(void) { __atomic_thread_fence(__ATOMIC_ACQ_REL); }

@@ -12,6 +12,7 @@ import time
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from collectors.native.library import fence
 from collectors.sources.cpu.proc import read_file
 
 RING_BYTES = 256 << 10  # half of what a user may lock for each core
@@ -105,9 +106,11 @@ class Rings:
         for _, memory, words in self._rings:
             tail, head = words[_TAIL], words[_HEAD]
             if size := head - tail:
+                fence()
                 first = mmap.PAGESIZE + tail % RING_BYTES
                 part = memory[first : first + size]
                 parts += [part, memory[mmap.PAGESIZE : mmap.PAGESIZE + size - len(part)]]
+                fence()
                 words[_TAIL] = head
                 was_full |= words[_HEAD] - tail > RING_BYTES - 2 * 8 * LONGEST_WORDS
         return b"".join(parts), was_full

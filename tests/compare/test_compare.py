@@ -36,6 +36,27 @@ def test_repeats_are_the_same_and_a_tenth_more_is_slower(tmp_path, seed):
     assert beyond_noise(slowed, first) == {"one": "faster", "mixed": "faster"}
 
 
+@pytest.mark.parametrize("slow", [np.s_[:20], np.s_[25:45], np.s_[::2]], ids=["ramp-up", "episode", "two speeds"])
+def test_launches_that_were_held_back_hide_no_slowdown_and_fake_none(tmp_path, slow):
+    random = np.random.default_rng(0)
+
+    def run(name, factor, held_back):
+        took = 180_000 * factor * random.lognormal(0, 0.004, 60)  # as steady as on an H100
+        took[slow] *= held_back
+        return write_run(tmp_path / name, {"k": took})
+
+    usual = 1.25 if slow.step else 1
+    calm, disturbed = run("calm", 1, usual), run("disturbed", 1, 1.25)
+    assert beyond_noise(calm, disturbed) == beyond_noise(disturbed, calm) == {}
+    assert beyond_noise(disturbed, run("a", 1.1, usual)) == beyond_noise(calm, run("b", 1.1, 1.25)) == {"k": "slower"}
+
+
+def test_a_run_that_was_left_alone_only_at_times_is_not_slower(tmp_path):
+    took = np.full(64, 180_000) * np.random.default_rng(0).lognormal(0, 0.004, 64)
+    before = write_run(tmp_path / "a", {"k": took})
+    assert beyond_noise(before, write_run(tmp_path / "b", {"k": took * np.repeat([1.12, 1], [40, 24])})) == {}
+
+
 def test_a_slowdown_of_only_some_launches_is_never_the_same(tmp_path):
     usual = np.full(200, 10**6)
     before = write_run(tmp_path / "a", {"every fourth": usual, "at the end": usual, "one outlier": usual})

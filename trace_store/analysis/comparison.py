@@ -1,13 +1,14 @@
 """What changed between two runs, and whether that exceeds the noise. docs/compare.md has the method."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median_high
 from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
+from trace_store.analysis.noise import LEAST_STRETCHES, Series, summed_change, typical_change
 from trace_store.analysis.statistics import range_statistics
 from trace_store.analysis.statistics_table import SECTIONS
 from trace_store.arrays import grouped
@@ -18,10 +19,7 @@ from trace_store.model import DELAY, Array, Category
 Verdict = Literal["slower", "faster", "unclear", "same", "too few", "new", "gone"]
 _BLOCK = 1 << 20
 _MOST_SAMPLED = 4096  # events of one name
-_MOST_STRETCHES, _LEAST_STRETCHES = 8, 3
-_QUANTILES = (np.arange(64) + 0.5) / 64
-_SPREADS = 2.5  # the noise, in robust standard deviations of the stretches' ratios
-_DOUBLE, _LARGE = float(np.log(2)), float(np.log(1.25))  # as logarithms of ratios
+_LARGE = float(np.log(1.25))
 _NOTABLE_SHARE = 0.02  # of the wall time
 _SAMPLE = np.dtype([("name", "<i8"), ("start", "<i8"), ("took", "<i8")])
 
@@ -86,15 +84,7 @@ class Comparison(msgspec.Struct, kw_only=True):
         return [found for found in kernels if found.verdict in ("same", "unclear") and (found.noise or 0) > above]
 
 
-class _Series(NamedTuple):
-    """One name in one run."""
-
-    events: int
-    total_ns: int
-    took: Array  # a sample of the durations, in time order
-
-
-_ABSENT = _Series(0, 0, np.empty(0))
+_ABSENT = Series(0, 0, np.empty(0))
 
 
 def compare(before: Sequence[TraceData], after: Sequence[TraceData], per_event: bool = False) -> Comparison:
@@ -122,7 +112,7 @@ def section_of(data: TraceData, name: int) -> str | None:
     return next((key for key in _FLOORS if Category(data.categories[name]) in SECTIONS[key].categories), None)
 
 
-def _across(runs: list[dict[tuple[str, str], _Series]], key: tuple[str, str]) -> list[_Series]:
+def _across(runs: list[dict[tuple[str, str], Series]], key: tuple[str, str]) -> list[Series]:
     return [run.get(key, _ABSENT) for run in runs]
 
 
@@ -131,7 +121,7 @@ def _is_excerpt(data: TraceData) -> bool:
     return "Trigger" in info or DELAY in info or ("Command" in info and "Exit status" not in info)
 
 
-def _series_by_name(data: TraceData) -> dict[tuple[str, str], _Series]:
+def _series_by_name(data: TraceData) -> dict[tuple[str, str], Series]:
     statistics = range_statistics(data)
     counts, totals = np.zeros((2, len(data.names)), np.int64)
     sections: dict[int, str] = {}
@@ -145,9 +135,9 @@ def _series_by_name(data: TraceData) -> dict[tuple[str, str], _Series]:
         found[key, data.names.all[name]].append(name)
     samples = dict(_sampled(data, counts))
 
-    def series(names: list[int]) -> _Series:
+    def series(names: list[int]) -> Series:
         took = np.concatenate([samples.get(name, np.empty(0, np.int64)) for name in names])
-        return _Series(int(counts[names].sum()), int(totals[names].sum()), took)
+        return Series(int(counts[names].sum()), int(totals[names].sum()), took)
 
     return {key: series(names) for key, names in found.items()}
 
@@ -170,7 +160,7 @@ def _sampled(data: TraceData, counts: Array) -> Iterator[tuple[int, Array]]:
     return ((name, rows["took"]) for name, rows in grouped(table, table["name"]))
 
 
-def _judge(section: str, name: str, before: list[_Series], after: list[_Series], per_event: bool, wall: int) -> Change:
+def _judge(section: str, name: str, before: list[Series], after: list[Series], per_event: bool, wall: int) -> Change:
     counts = [median_high(run.events for run in side) for side in (before, after)]
     totals = [median_high(run.total_ns for run in side) for side in (before, after)]
     found = Change(
@@ -193,14 +183,14 @@ def _judge(section: str, name: str, before: list[_Series], after: list[_Series],
     # Everything is a logarithm of a ratio, so that slower and faster weigh alike.
     expected_ns = max(1, totals[0]) * (counts[1] / counts[0] if per_event else 1)
     measured = float(np.log(max(1, totals[1]) / expected_ns))
-    if min(counts) < _LEAST_STRETCHES and repeats < _LEAST_STRETCHES and section != "kernels" and not recounted:
+    if min(counts) < LEAST_STRETCHES and repeats < LEAST_STRETCHES and section != "kernels" and not recounted:
         found.change = float(np.expm1(measured))
         return found
-    change, noise = _estimate(_typical_ratios, before, after, per_event, least)
+    change, noise = typical_change(before, after, per_event, least)
     if recounted:  # the work is cut up differently, so no event has its like
         change = measured
     elif section != "calls":  # whose long ones mostly wait for something else
-        summed, its_noise = _estimate(_summed_ratios, before, after, per_event, max(least, _LARGE))
+        summed, its_noise = summed_change(before, after, per_event, max(least, _LARGE))
         if abs(summed) > its_noise and (abs(change) <= noise or abs(summed - change) > its_noise):
             change, noise = summed, its_noise
     found.change, found.noise = float(np.expm1(change)), float(np.expm1(noise))
@@ -213,55 +203,6 @@ def _judge(section: str, name: str, before: list[_Series], after: list[_Series],
     else:
         found.verdict = "same"
     return found
-
-
-def _estimate(
-    ratios: Callable[[Array, Array], Array], before: list[_Series], after: list[_Series], per_event: bool, least: float
-) -> tuple[float, float]:
-    """The change and its noise. Every run is cut into stretches of time, and set against the first run's."""
-
-    def against_first(took: Array) -> Array:
-        count = min(_MOST_STRETCHES, len(before[0].took), len(took))
-        return ratios(_quantiles(before[0].took, count), _quantiles(took, count))
-
-    stretches = [[against_first(run.took) for run in side] for side in (before, after)]
-    levels = [np.array([np.median(own) for own in side]) for side in stretches]
-    if not per_event:
-        levels = [own + np.log([run.events for run in side]) for own, side in zip(levels, (before, after), strict=True)]
-    repeats = min(len(before), len(after))
-    spreads = [_SPREADS * _deviation(own) for own in stretches[1] if len(own) >= _LEAST_STRETCHES]
-    # With too few events for a spread, the time must have halved or doubled.
-    within = np.median(spreads) / np.sqrt(repeats) if spreads else _DOUBLE * (repeats < _LEAST_STRETCHES)
-    between = (np.ptp(levels[0]) + np.ptp(levels[1])) * min(1, 2 / np.sqrt(max(len(before), len(after))))
-    return float(np.median(levels[1]) - np.median(levels[0])), float(max(within, between, least))
-
-
-def _typical_ratios(old: Array, new: Array) -> Array:
-    """Launches of one name may differ in size, so like is set against like, and counts by the time that it takes."""
-    ratios, weights = np.log(new / old), np.minimum(old, new)
-    order = np.argsort(ratios, axis=1)
-    reached = np.cumsum(np.take_along_axis(weights, order, 1), axis=1)
-    middle = np.take_along_axis(order, (reached < reached[:, -1:] / 2).sum(axis=1, keepdims=True), 1)
-    return np.take_along_axis(ratios, middle, 1).ravel()
-
-
-def _summed_ratios(old: Array, new: Array) -> Array:
-    """Noisier, but it sees a change in only some of the events."""
-    ratios: Array = np.log(new.sum(axis=1) / old.sum(axis=1))
-    return ratios
-
-
-def _quantiles(took: Array, stretches: int) -> Array:
-    edges = np.arange(stretches + 1) * len(took) // stretches
-    ordered = took[np.lexsort((took, np.repeat(np.arange(stretches), np.diff(edges))))]
-    picked: Array = ordered[edges[:-1, None] + (np.diff(edges)[:, None] * _QUANTILES).astype(np.int64)].clip(1)
-    return picked
-
-
-def _deviation(values: Array) -> float:
-    """The standard deviation of normal values, estimated so that one odd stretch does not decide it."""
-    low, high = np.quantile(values, [0.16, 0.84])
-    return float(high - low) / 2
 
 
 def _notes(before: Sequence[TraceData], after: Sequence[TraceData], changes: list[Change]) -> Iterator[str]:

@@ -107,14 +107,15 @@ def _viewing(trace: Path, example: Example, origin_ns: int) -> str:
 
 
 def _rank_lines(ranks: list[Rank]) -> Iterator[str]:
-    mean = sum(rank.work_ns for rank in ranks) / len(ranks)
     columns = [
         aligned(["Rank", *(printable(rank.rank) for rank in ranks)]),
         aligned(["Host", *(printable(rank.host) for rank in ranks)], is_text=True),
         aligned(["Bound by", *(rank.verdict for rank in ranks)], is_text=True),
-        aligned(["Device busy", *(format_duration(rank.work_ns) for rank in ranks)]),
-        aligned(["Of the mean", *(percent(rank.work_ns, mean) for rank in ranks)]),
     ]
+    for title, times in (("Device work", [r.work_ns for r in ranks]), ("Host code", [r.host_ns for r in ranks])):
+        columns.append(aligned([title, *map(format_duration, times)]))
+        columns.append(aligned(["Of the mean", *(percent(time * len(times), sum(times)) for time in times)]))
+    columns.append(aligned(["Waiting", *(format_duration(rank.waiting_ns) for rank in ranks)]))
     return side_by_side(columns if any(rank.host for rank in ranks) else [columns[0], *columns[2:]])
 
 

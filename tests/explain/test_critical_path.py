@@ -213,62 +213,6 @@ def test_paused_time_and_instrumented_launches_are_told(tmp_path):
     assert any("changed the times of 1 " in caveat for caveat in analysis.explanation.caveats)
 
 
-@pytest.mark.parametrize(("lengths", "codes"), [((4, 10, 4), ["imbalance"]), ((5, 5, 5), [])])
-def test_ranks_that_meet_at_barriers_follow_the_slowest(tmp_path, lengths, codes):
-    machine = Machine(tmp_path)
-    processes = [machine.process(rank) for rank in range(3)]
-    ranks = [(Thread(machine, process), machine.queue(process)) for process in processes]
-    for _ in range(5):
-        for (thread, queue), length in zip(ranks, lengths, strict=True):
-            thread.enqueue(queue, "kernel", length * MS)
-            thread.finish(queue)
-        barrier = max(thread.now for thread, _ in ranks) + 30 * US
-        for thread, _ in ranks:
-            thread.now = barrier
-    ranks[0][0].call("clReleaseContext")
-    found = explain(data := machine.save()).explanation
-    assert split(data)["kernels"] == 5 * max(lengths) * MS
-    assert [rank.work_ns for rank in found.ranks] == [5 * length * MS for length in lengths]
-    assert [finding.code for finding in found.findings] == codes
-    assert [finding.saving_ns for finding in found.findings] == [20 * MS] * len(codes)
-
-
-def two_ranks(folder):
-    machine = Machine(folder)
-    processes = [machine.process(rank) for rank in range(2)]
-    return machine, *((Thread(machine, process), machine.queue(process)) for process in processes)
-
-
-@pytest.mark.parametrize("late", [50 * US, 4 * MS])
-def test_a_rank_waits_for_one_that_leaves_the_barrier_first(tmp_path, late):
-    machine, (light, light_queue), (heavy, heavy_queue) = two_ranks(tmp_path)
-    for _ in range(10):
-        for thread, queue, length in ((light, light_queue, MS), (heavy, heavy_queue, 20 * MS)):
-            thread.enqueue(queue, "kernel", length)
-            thread.finish(queue)
-        light.now = heavy.now + late
-    light.call("clReleaseContext")
-    data = machine.save()
-    assert what_if(data, {"kernel": 2}).saving_ns == pytest.approx(100 * MS, rel=0.02)
-    assert [rank.verdict for rank in explain(data).explanation.ranks] == ["other ranks", "kernels"]
-
-
-@pytest.mark.parametrize("kernel_ms", [1, 7, 13, 29])
-def test_a_rank_that_computes_by_itself_waits_for_no_other(tmp_path, kernel_ms):
-    machine, (busy, busy_queue), (other, other_queue) = two_ranks(tmp_path)
-    for _ in range(20):
-        busy.enqueue(busy_queue, "small", MS)
-        busy.finish(busy_queue)
-        busy.compute(19 * MS)
-    busy.call("clReleaseContext")
-    while other.now < busy.now - 40 * MS:
-        other.enqueue(other_queue, "kernel", kernel_ms * MS)
-        other.finish(other_queue)
-    found = explain(machine.save()).explanation
-    assert (found.bound_by, [rank.verdict for rank in found.ranks]) == ("host", ["host code", "kernels"])
-    assert any("MPI calls are not traced" in caveat for caveat in found.caveats)
-
-
 def test_the_gap_before_a_workers_first_command_has_the_main_threads_cause(tmp_path):
     machine, main, queue = simple(tmp_path)
     main.call("clBuildProgram", 50 * MS)

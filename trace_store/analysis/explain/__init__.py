@@ -3,20 +3,10 @@
 The work is imported on first use, so that a window can name the result types without waiting for it.
 """
 
-import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from trace_store.analysis.explain.model import Analysis, Prediction
 from trace_store.data import TraceData
-from trace_store.errors import GpulaneError
-from trace_store.overview.lane_search import first_starting
-from trace_store.units import format_bytes
-
-if TYPE_CHECKING:
-    from trace_store.analysis.explain.scene import Scene
-
-_BYTES_A_SLICE = 64  # of memory, about
 
 
 def explain(
@@ -32,7 +22,7 @@ def explain(
     """
     from trace_store.analysis.explain.assembly import analyse
 
-    return analyse(_scene(data, start_ns, end_ns), delimiter, with_path)
+    return analyse(data, *_range(data, start_ns, end_ns), delimiter, with_path)
 
 
 def what_if(
@@ -41,18 +31,9 @@ def what_if(
     """`speedups` says how many times faster each kernel or transfer is, by name; `kernels` and `transfers` mean all."""
     from trace_store.analysis.explain.prediction import predict
 
-    return predict(_scene(data, start_ns, end_ns), speedups)
+    return predict(data, *_range(data, start_ns, end_ns), speedups)
 
 
-def _scene(data: TraceData, start_ns: int | None, end_ns: int | None) -> "Scene":
-    from trace_store.analysis.explain.scene import Scene
-
+def _range(data: TraceData, start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
     start = data.start_ns if start_ns is None else min(max(int(start_ns), data.start_ns), data.end_ns)
-    end = data.end_ns if end_ns is None else min(max(int(end_ns), start), data.end_ns)
-    count = int((first_starting(data, end) - first_starting(data, start)).sum())
-    if count * _BYTES_A_SLICE > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise GpulaneError(
-            f"explaining {count:,} events takes about {format_bytes(count * _BYTES_A_SLICE)} of memory, and this "
-            f"machine has {format_bytes(memory)}; select a shorter range, or give --from and --to"
-        )
-    return Scene(data, start, end)
+    return start, data.end_ns if end_ns is None else min(max(int(end_ns), start), data.end_ns)

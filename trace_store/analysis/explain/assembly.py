@@ -1,44 +1,48 @@
-"""Puts the parts of an explanation together."""
-
-from concurrent.futures import ThreadPoolExecutor
+"""Puts an explanation together. The pieces of its range are taken from last to first, as the critical path is."""
 
 import numpy as np
 
-from trace_store.analysis.explain.findings import findings_of
-from trace_store.analysis.explain.findings.base import Study
+from trace_store.analysis.explain.findings import Findings
 from trace_store.analysis.explain.graph import Graph
-from trace_store.analysis.explain.idle import idle_gaps
+from trace_store.analysis.explain.idle import Idleness
+from trace_store.analysis.explain.ledger import Ledger
 from trace_store.analysis.explain.model import SEGMENT, Analysis, Explanation
-from trace_store.analysis.explain.ranks import imbalance, ranks_of
+from trace_store.analysis.explain.pieces import one_ahead, pieces_of
+from trace_store.analysis.explain.ranks import Ranks
 from trace_store.analysis.explain.scene import Scene
-from trace_store.analysis.explain.trail import Trail
-from trace_store.analysis.explain.turns import turns_of
 from trace_store.analysis.explain.verdict import caveats_of, headline, split_of
+from trace_store.arrays import joined
+from trace_store.data import TraceData
 
 
-def analyse(scene: Scene, delimiter: str | None, with_path: bool) -> Analysis:
-    # numpy lets go of the interpreter, so what does not need the path is worked out beside it.
-    with ThreadPoolExecutor(1) as helper:
-        prepared = helper.submit(lambda: (scene.cause, scene.busy))
-        graph = Graph(scene)
-        prepared.result()
-        idle = helper.submit(idle_gaps, graph, with_path)
-        turns = helper.submit(turns_of, graph)
-        trail = Trail(graph)
-        path = helper.submit(trail.segments if with_path else lambda: np.empty(0, SEGMENT))
-        bound, split = split_of(trail.tally)
-        study, ranks = Study(trail, turns.result(), delimiter), ranks_of(graph)
-        findings = [*findings_of(study), *imbalance(study, ranks)]
-    devices, gaps = idle.result()
+def analyse(data: TraceData, start_ns: int, end_ns: int, delimiter: str | None, with_path: bool) -> Analysis:
+    ledger = Ledger(data, start_ns, end_ns, delimiter)
+    findings, idleness, by_rank = Findings(ledger), Idleness(data, start_ns, end_ns, with_path), Ranks(data)
+    path = [np.empty(0, SEGMENT)]
+
+    def prepare(start_ns: int, end_ns: int) -> Graph:
+        idleness.add(graph := Graph(Scene(data, start_ns, end_ns)))
+        return graph
+
+    for graph in one_ahead(data, prepare, reversed(pieces_of(data, start_ns, end_ns))):
+        trail = ledger.add(graph)
+        findings.add(trail)
+        by_rank.add(graph)
+        if with_path:
+            path.append(trail.segments(end_ns - start_ns))
+        del graph, trail  # before the next piece but one is read
+    bound, split = split_of(ledger.tally)
+    ranks, (devices, gaps) = by_rank.result(), idleness.result()
+    ranked = findings.result(ranks)
     explanation = Explanation(
         bound_by=bound,
-        headline=headline(scene, bound, split),
-        start_ns=scene.start_ns,
-        end_ns=scene.end_ns,
+        headline=headline(ledger, bound, split),
+        start_ns=start_ns,
+        end_ns=end_ns,
         split=split,
-        findings=sorted(findings, key=lambda finding: -finding.saving_ns),
+        findings=ranked,
         devices=devices,
         ranks=ranks,
-        caveats=caveats_of(scene, split, ranks) + study.caveats,
+        caveats=caveats_of(ledger, split, ranks),
     )
-    return Analysis(explanation, path.result(), gaps)
+    return Analysis(explanation, joined(path[::-1]), gaps)

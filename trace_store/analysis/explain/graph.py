@@ -12,9 +12,10 @@ import numpy as np
 
 from trace_store.analysis.explain.model import Cause
 from trace_store.analysis.explain.roles import Role
-from trace_store.analysis.explain.scene import COMPILING_NS, Scene, Thread
+from trace_store.analysis.explain.scene import COMPILING_NS, Onward, Scene, Thread
 from trace_store.analysis.explain.spans import NONE, Spans, blocks, concatenated, in_order, order_of, search
-from trace_store.analysis.explain.waits import Dependencies, Waits, Wakes
+from trace_store.analysis.explain.waits import Dependencies, Waits
+from trace_store.analysis.explain.wakes import Sleeps, Wakes
 from trace_store.arrays import grouped
 from trace_store.model import NO_TRACK, Array, Ints
 
@@ -28,7 +29,7 @@ class Edges(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Chain:
+class Chain:
     """One thread's nodes, in time order. The first is at the range's start."""
 
     first: int
@@ -49,22 +50,23 @@ class Graph:
         self._keep_edges = keep_edges
         self.asked: dict[int, Spans] = {}  # by thread, the calls in which the program asked to wait
         dependencies = Dependencies(scene)
-        wakes, self.behind_ranks = dependencies.wakes(), dependencies.behind_ranks
-        self._chains: dict[int, _Chain] = {}
+        sleeps = Sleeps(scene, dependencies)
+        wakes, self.behind_ranks = sleeps.wakes(), sleeps.behind_ranks
+        self.chains: dict[int, Chain] = {}
         self.count = scene.count
         awaited = [
             self._add_chain(thread, dependencies.waits(thread), wakes.get(track, []))
             for track, thread in scene.threads.items()
         ]
         self.sink, self.count = self.count, self.count + 1
-        chains = self._chains.values()
+        chains = self.chains.values()
         self.done: Ints = np.concatenate([scene.end, *(chain.done for chain in chains), [scene.end_ns]])
         # When each node's last edge arrived, and from where.
         self.ready: Ints = np.full(self.count, scene.start_ns)
         self.source: Ints = np.full(self.count, -1)
         # For the nodes of threads, counted from the first of them.
         self.wait_row: Ints = np.concatenate([*(chain.row for chain in chains), [-1]])
-        tracks = np.array([*self._chains, self._last_thread()], np.int32)
+        tracks = np.array([*self.chains, self._last_thread()], np.int32)
         self.track = np.repeat(tracks, [*(len(chain.row) for chain in chains), 1])
 
         for chain, waits in zip(chains, awaited, strict=True):
@@ -78,6 +80,29 @@ class Graph:
         self._connect_wakes(wakes)
         self._connect_commands(dependencies)
         self._connect_end()
+
+    def lead_to(self, onward: Onward | None) -> None:
+        """Ends the path where it goes on after the range, rather than at whatever happened last."""
+        scene = self.scene
+        thread = scene.threads.get(onward.thread) if onward else None
+        if onward is None or (onward.row < 0 and (thread is None or self._is_left_asleep(thread))):
+            return
+        last = scene.lane_last if onward.row >= 0 else NONE
+        ended = last[scene.data.end(scene.row[last]) <= scene.end_ns]
+        edges = [*zip(scene.end[ended].tolist(), ended.tolist(), strict=True)]
+        if len(running := last[scene.row[last] == onward.row]):
+            edges = [(scene.end_ns, int(running[0]))]
+        elif thread:
+            time = min(max(onward.time_ns, scene.start_ns), scene.end_ns)
+            edges.append((time, int(self.chains[thread.track].at(np.array([time]))[0])))
+            self.track[-1] = thread.track
+        if edges:
+            self.ready[self.sink], self.source[self.sink] = max(edges)
+
+    def _is_left_asleep(self, thread: Thread) -> bool:
+        """Then whatever woke it made its last call just before the range's end."""
+        asleep = None if len(thread.row) else self.scene.asleep(thread.track)
+        return bool(asleep and asleep.end[-1] == self.scene.end_ns)
 
     def begun(self, nodes: Ints) -> Ints:
         """When each command started, or each thread went on."""
@@ -108,7 +133,7 @@ class Graph:
         self.asked[thread.track] = (
             Spans(begin[1:], done[1:]) if all_asked else Spans(thread.start[asked], thread.end[asked])
         )
-        self._chains[thread.track] = _Chain(self.count, begin, done, row)
+        self.chains[thread.track] = Chain(self.count, begin, done, row)
         self.count += len(done)
         return waits
 
@@ -131,12 +156,12 @@ class Graph:
 
     def _connect_wakes(self, wakes: dict[int, list[Wakes]]) -> None:
         for track, own in ((track, own) for track, several in wakes.items() for own in several):
-            nodes = self._chains[track].at(own.end)
+            nodes = self.chains[track].at(own.end)
             self._connect(nodes[own.command >= 0], own.command[own.command >= 0])
             by_thread = np.flatnonzero(own.command < 0)
             for waker, some in grouped(by_thread, own.waker[by_thread]):
                 time = own.signalled[some] - 1  # before the node that it wakes, whichever thread is numbered first
-                self._connect(nodes[some], self._chains[waker].at(time), time)
+                self._connect(nodes[some], self.chains[waker].at(time), time)
 
     def _connect_commands(self, dependencies: Dependencies) -> None:
         scene = self.scene
@@ -145,8 +170,8 @@ class Graph:
                 linked = scene.thread[thread.commands[block]] == track
                 commands = thread.commands[block][linked]
                 time = thread.enqueued[block][linked].clip(scene.start_ns, scene.start[commands])
-                self._connect(commands, self._chains[track].at(time), time)
-        for first, last in zip(np.append(0, scene.lane_last + 1), scene.lane_last, strict=False):
+                self._connect(commands, self.chains[track].at(time), time)
+        for first, last in zip(scene.lane_first, scene.lane_last, strict=True):
             self._connect(scene.indices[first + 1 : last + 1], scene.indices[first:last])
         for commands, awaited in dependencies.wait_lists:
             self._connect(commands, awaited)
@@ -182,7 +207,7 @@ class Graph:
             time = data.start[last]
             held = np.flatnonzero((time <= start) & (time - self.ready[commands] > start - time))
             for track, own in grouped(held, data.track_of(last[held])):
-                self._connect(commands[own], self._chains[track].at(time[own]), time[own])
+                self._connect(commands[own], self.chains[track].at(time[own]), time[own])
 
     def _last_activity(self, thread: Thread) -> int:
         return int(thread.end[-1]) if len(thread.row) else self.scene.start_ns
@@ -201,7 +226,7 @@ class Graph:
         last_of_process = {t.process: t for t in sorted(scene.threads.values(), key=self._last_activity) if len(t.row)}
         for thread in last_of_process.values():
             time = np.array([self._last_activity(thread)])
-            self._connect(sink, self._chains[thread.track].at(time), time)
+            self._connect(sink, self.chains[thread.track].at(time), time)
         self._connect(sink.repeat(len(scene.lane_last)), scene.lane_last)
 
     @cached_property

@@ -116,13 +116,13 @@ class Rank(msgspec.Struct, kw_only=True):
     track: int  # its process
     bound_by: Bound
     work_ns: int  # how long its devices were busy for it
-    waiting_ns: int  # inferred: the part of its host code in which it waited for other ranks' commands
+    host_ns: int  # the host code on its own path, without waiting_ns
+    waiting_ns: int  # inferred: the host code in which it waited for other ranks
     split: list[Share]  # of the time from its first call to its last
 
     @property
     def verdict(self) -> str:
-        host_ns = next(share.time_ns for share in self.split if share.cause == Cause.HOST.key)
-        return "other ranks" if self.bound_by == "host" and 2 * self.waiting_ns > host_ns else in_words(self.bound_by)
+        return "other ranks" if self.bound_by == "host" and self.waiting_ns > self.host_ns else in_words(self.bound_by)
 
 
 class Explanation(msgspec.Struct, kw_only=True):

@@ -49,6 +49,15 @@ CAUSE_OF_ROLE = np.array([_CAUSES.get(role, Cause.HOST) for role in Role], np.ui
 _known: WeakKeyDictionary[TraceData, Array] = WeakKeyDictionary()
 
 
+def named(data: TraceData, category: Category, *prefixes: str) -> list[int]:
+    names = np.flatnonzero(data.categories == category).tolist()
+    return [name for name in names if data.names[name].startswith(prefixes)]
+
+
+def names_of(data: TraceData, role: Role) -> set[str]:
+    return {data.names[name] for name in np.flatnonzero(roles_of(data) == role).tolist()}
+
+
 def roles_of(data: TraceData) -> Array:
     """By name id. In a file that does not tell calls from tasks, as TAU's do not, tasks are read as calls."""
     if data not in _known:

@@ -1,20 +1,22 @@
 """The commands and calls of one range, as arrays whose times are clipped to it."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from trace_store.analysis.explain.model import Cause, Example
-from trace_store.analysis.explain.roles import CAUSE_OF_ROLE, Role, roles_of
+from trace_store.analysis.explain.roles import CAUSE_OF_ROLE, Role, named, roles_of
 from trace_store.analysis.explain.spans import (
     NONE,
     Spans,
     blocks,
     concatenated,
     in_order,
+    looked_up,
     numbered,
     order_of,
     picked,
@@ -23,6 +25,7 @@ from trace_store.analysis.explain.spans import (
 )
 from trace_store.arrays import grouped
 from trace_store.data import TraceData
+from trace_store.kernel_reports import LAUNCH, LAUNCHES
 from trace_store.model import DELAY, NO_TIME, NO_TRACK, TRANSFERS, Array, Category, Ints
 
 EMPTY_KERNEL_NS = 10_000  # a kernel that takes less than this is mostly the cost of starting and ending it
@@ -34,6 +37,19 @@ _CAUSE_OF_CATEGORY = np.array(
     [Cause.TRANSFERS if c in TRANSFERS else Cause.LAUNCHES if c in _BOOKKEEPING else Cause.KERNELS for c in Category],
     np.uint8,
 )
+_known_starts: WeakKeyDictionary[TraceData, Ints] = WeakKeyDictionary()
+
+
+class Onward(NamedTuple):
+    """Where the critical path goes on after a range: in a thread, or in a command that the thread enqueued."""
+
+    thread: int
+    time_ns: int  # when it leaves the thread
+    row: int = -1  # the command's
+
+    @classmethod
+    def by_command(cls, data: TraceData, row: int) -> "Onward":
+        return cls(int(data.call_track[row]), int(data.call[row]), row)
 
 
 @dataclass(eq=False)
@@ -47,6 +63,7 @@ class Thread:
     end: Ints
     name: Array
     role: Array
+    is_new: bool  # whether it did nothing before these
     commands: Ints = field(default_factory=NONE.copy)  # those that it enqueued, in that order
     enqueued: Ints = field(default_factory=NONE.copy)  # when it did, unclipped
 
@@ -56,6 +73,11 @@ class Thread:
             return np.full(len(times), -1)
         at = search(self.enqueued, times) - 1
         return np.where(self.enqueued[at] == times, self.commands[at], -1)
+
+
+def has_arguments(data: TraceData) -> bool:
+    """Other tools' files have calls' arguments only as text, if at all."""
+    return any(data.manifest.layouts)
 
 
 def ancestor(data: TraceData, track: int, role: str) -> int:
@@ -70,16 +92,12 @@ class Scene:
     def __init__(self, data: TraceData, start_ns: int, end_ns: int, tracks: Iterable[int] | None = None) -> None:
         self.data, self.start_ns, self.end_ns = data, start_ns, end_ns
         self.roles = roles_of(data)
-        self.has_arguments = any(data.manifest.layouts)  # which other tools' files have only as text, if at all
+        self.has_arguments = has_arguments(data)
         chosen = [number for number in tracks or range(len(data.tracks)) if data.lanes(number)]
-        # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
-        queues = [number for number in chosen if data.tracks[number].kind == "queue"]
-        queues = [number for number in queues if data.tracks[number].role != "engine"] or queues
+        self._queue_lanes = _queue_lanes(data, chosen)
         threads = [number for number in chosen if data.tracks[number].role == "thread"]
-        with ThreadPoolExecutor(1) as helper:
-            calls = helper.submit(lambda: {track: self._read_thread(track) for track in threads})
-            self._read_commands(queues)
-        self.threads = calls.result()
+        self.threads = {track: self._read_thread(track) for track in threads}
+        self._read_commands()
         for track, own in grouped(self.indices, self.thread):
             if thread := self.threads.get(track):
                 thread.commands, thread.enqueued = in_order(own, self.call)
@@ -88,21 +106,23 @@ class Scene:
         has_calls[threads] |= start_ns > data.start_ns  # they may all lie before the range
         self.thread[~has_calls[self.thread] | (self.call == NO_TIME)] = NO_TRACK
 
-    def _read_commands(self, queues: list[int]) -> None:
+    def _read_commands(self) -> None:
         data, self.untimed = self.data, 0
-        rows, tracks = [], []
-        for lane in (lane for queue in queues for lane in data.lanes(queue)):
+        rows, self.lanes = [], list[int]()
+        for lane in self._queue_lanes:
             span = rows_touching(data, lane, self.start_ns, self.end_ns)
             timed = data.status[span] == 0
             self.untimed += len(timed) - int(np.count_nonzero(timed))
             if len(kept := np.flatnonzero(timed & (data.busy[1:][span] != data.busy[:-1][span]))):
                 rows.append(np.add(kept, span.start, out=kept))
-                tracks.append(int(data.lane_track[lane]))
+                self.lanes.append(lane)
+        tracks = data.lane_track[self.lanes].tolist()
         self.row: Ints = concatenated(rows)
         self.count = len(self.row)
         self.indices = self.row if not self.count or self.row[-1] == self.count - 1 else np.arange(self.count)
         counts = np.array([*map(len, rows)], np.int64)
         self.lane_last: Ints = np.cumsum(counts) - 1
+        self.lane_first: Ints = self.lane_last - counts + 1
         self.queue = np.repeat(np.array(tracks, np.int32), counts)
         devices = [ancestor(data, track, "device") for track in tracks]
         self.device = np.repeat(np.where(np.equal(devices, NO_TRACK), tracks, devices).astype(np.int32), counts)
@@ -114,14 +134,14 @@ class Scene:
         np.minimum(self.end, self.end_ns, out=self.end)
         self.name, self.call = picked(data.name, self.row), picked(data.call, self.row)
         self.thread = picked(data.call_track, self.row).copy()
-        self.category = data.categories[self.name]
+        self.category = looked_up(data.categories, self.name)
 
     def _read_thread(self, track: int) -> Thread:
         data, is_call = self.data, self.data.categories == Category.CALL
         found = []
         for lane in data.lanes(track):
             span = rows_touching(data, lane, self.start_ns, self.end_ns)
-            if (outermost := is_call[data.name[span]] & ~is_call[data.parent[span]]).any():
+            if (outermost := looked_up(is_call, data.name[span]) & ~looked_up(is_call, data.parent[span])).any():
                 own = np.arange(span.start, span.stop, dtype=np.int32 if span.stop < 2**31 else np.int64)
                 found.append(own if outermost.all() else own[outermost])
         row = concatenated(found)
@@ -132,14 +152,15 @@ class Scene:
             order = order_of(start)
             order = order[np.append(True, start[order[1:]] >= np.maximum.accumulate(end[order])[:-1])]
             row, start, end, name = row[order], start[order], end[order], name[order]
-        role = self.roles[name]
+        role = looked_up(self.roles, name)
         if (again := (role[1:] == Role.POLL) & (role[:-1] == Role.POLL)).any():
             first, end = np.append(True, ~again), end[np.append(~again, True)]
             row, start, name, role = row[first], start[first], name[first], role[first]
         if len(row) and start[0] < self.start_ns:
             start = np.maximum(start, self.start_ns)
         end[-1:] = np.minimum(end[-1:], self.end_ns)
-        return Thread(track, ancestor(data, track, "process"), row, start, end, name, role)
+        is_new = self.start_ns <= data.start[data.rows(track).start]
+        return Thread(track, ancestor(data, track, "process"), row, start, end, name, role, bool(is_new))
 
     @cached_property
     def is_kernel(self) -> Array:
@@ -175,7 +196,7 @@ class Scene:
     @cached_property
     def cause(self) -> Array:
         """What each command's execution counts as."""
-        cause = _CAUSE_OF_CATEGORY[self.category]
+        cause = looked_up(_CAUSE_OF_CATEGORY, self.category)
         cause[self.usually_under(EMPTY_KERNEL_NS)] = Cause.LAUNCHES
         return cause
 
@@ -186,8 +207,7 @@ class Scene:
         np.minimum.at(first, self.shape, self.start)
         found = np.flatnonzero((self.start == first[self.shape]) & self.is_kernel)
         if self.start_ns > data.start_ns:
-            commands = slice(data.command_count)
-            found = found[~np.isin(self.name[found], data.name[commands][data.start[commands] < self.start_ns])]
+            found = found[_first_starts(data)[self.name[found]] >= self.start_ns]
         return found
 
     @cached_property
@@ -196,17 +216,23 @@ class Scene:
         return min((int(thread.enqueued[0]) for thread in threads if len(thread.enqueued)), default=self.end_ns)
 
     @cached_property
+    def is_untimed(self) -> bool:
+        """Whether commands may have run unseen, and none ran otherwise."""
+        data = self.data
+        return not self.count and bool(self.untimed or data.busy[data.command_count] == data.busy[0])
+
+    @cached_property
     def cause_of_name(self) -> Array:
         """What a call or task usually counts as, while it is not waiting for a command."""
         causes = CAUSE_OF_ROLE[self.roles]
-        if not self.count:  # the device's work shows only in the waits for it
+        if self.is_untimed:  # the device's work shows only in the waits for it
             causes[self.roles == Role.WAIT] = Cause.KERNELS
         return causes
 
     def cause_of_calls(self, name: Array, start: Ints, end: Ints) -> Array:
-        data, cause = self.data, self.cause_of_name[name]
+        data, cause = self.data, looked_up(self.cause_of_name, name)
         long = np.flatnonzero(end - start > _IDLE_WAIT_NS)
-        if self.count and len(long := long[data.categories[name[long]] == Category.CALL]):
+        if not self.is_untimed and len(long := long[data.categories[name[long]] == Category.CALL]):
             role = self.roles[name[long]]
             cause[long[role == Role.WAIT]] = Cause.HOST
             if len(launches := long[(role == Role.LAUNCH) & (end[long] - start[long] > COMPILING_NS)]):
@@ -263,11 +289,11 @@ class Scene:
 
     def asleep(self, track: int) -> Spans | None:
         """When the thread was blocked outside a traced wait, if its states were recorded."""
-        return self._in_state(track, self.named(Category.STATE, "Blocked")) if track in self._states else None
+        return self._in_state(track, named(self.data, Category.STATE, "Blocked")) if track in self._states else None
 
     def time_in_state(self, state: str) -> int:
         """Of all threads together."""
-        names = self.named(Category.STATE, state)
+        names = named(self.data, Category.STATE, state)
         return sum(self._in_state(track, names).total for track in self._states)
 
     def _in_state(self, track: int, names: list[int]) -> Spans:
@@ -281,27 +307,89 @@ class Scene:
         tracks = enumerate(self.data.tracks)
         return {track.parent: number for number, track in tracks if track.role == "states" and self.data.lanes(number)}
 
-    def named(self, category: Category, *prefixes: str) -> list[int]:
-        names = np.flatnonzero(self.data.categories == category).tolist()
-        return [name for name in names if self.data.names[name].startswith(prefixes)]
-
     def calls(self, *prefixes: str) -> Ints:
         """The rows of the calls whose names start so, in time order."""
         wanted = np.zeros(len(self.data.names), bool)
-        wanted[self.named(Category.CALL, *prefixes)] = True
-        threads = self.threads.values() if wanted.any() else ()
-        rows = concatenated([thread.row[wanted[thread.name]] for thread in threads])
+        wanted[named(self.data, Category.CALL, *prefixes)] = True
+        return self.calls_among(wanted)
+
+    def calls_among(self, is_wanted: Array) -> Ints:
+        threads = self.threads.values() if is_wanted.any() else ()
+        rows = concatenated([thread.row[looked_up(is_wanted, thread.name)] for thread in threads])
         return rows[order_of(self.data.start[rows])].astype(np.int64)
 
-    def example(self, row: int, start_ns: int | None = None, end_ns: int | None = None) -> Example:
-        """A slice, and the range around it if that is wider."""
-        start, end = int(self.data.start[row]), int(self.data.end(row))
-        return Example(
-            start_ns=start if start_ns is None else min(start, int(start_ns)),
-            end_ns=max(end, start + 1, end if end_ns is None else int(end_ns)),
-            track=int(self.data.track_of(row)),
-            row=int(row),
-        )
+    def following(self, calls: Ints) -> Ints:
+        """For each call's row, the first command that its thread enqueued after it, or -1."""
+        found = np.full(len(calls), -1)
+        for track, own in grouped(np.arange(len(calls)), self.data.track_of(calls)):
+            thread = self.threads[track]
+            found[own] = np.append(thread.commands, -1)[search(thread.enqueued, self.data.start[calls[own]])]
+        return found
+
+    @cached_property
+    def instrumented(self) -> Array:
+        """The commands whose times a tool inside the kernel has changed."""
+        launches = self.data.attached(LAUNCHES, LAUNCH)
+        return np.isin(self.call, launches["call"]) if len(launches) else np.zeros(self.count, bool)
+
+    def waiting_command(self) -> Onward | None:
+        """The next to start after the range, if it was enqueued before its end and none runs then."""
+        data, found = self.data, []
+        if self.end_ns in self.end[self.lane_last]:
+            return None
+        for lane in self._queue_lanes:
+            after = _timed(
+                data, slice(rows_touching(data, lane, self.end_ns, self.end_ns).stop, data.lane_first[lane + 1])
+            )
+            if after and NO_TIME < data.call[after[0]] < self.end_ns:
+                found.append(after[0])
+        return Onward.by_command(data, min(found, key=lambda row: data.start[row])) if found else None
+
+
+def _queue_lanes(data: TraceData, tracks: Iterable[int]) -> list[int]:
+    queues = [number for number in tracks if data.tracks[number].kind == "queue" and data.lanes(number)]
+    # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
+    queues = [number for number in queues if data.tracks[number].role != "engine"] or queues
+    return [lane for queue in queues for lane in data.lanes(queue)]
+
+
+def _timed(data: TraceData, rows: slice) -> tuple[int, int] | None:
+    """The first and the last of one lane's rows that take any time."""
+    busy = data.busy[rows.start : rows.stop + 1]
+    if busy[0] == busy[-1]:
+        return None
+    first, last = busy.searchsorted(busy[0], "right"), busy.searchsorted(busy[-1])
+    return int(rows.start + first - 1), int(rows.start + last - 1)
+
+
+def command_extent(data: TraceData, start_ns: int, end_ns: int) -> tuple[int, int]:
+    """From the first command's start in a range to the last one's end. Without any, both are the range's end."""
+    lanes = _queue_lanes(data, range(len(data.tracks)))
+    found = [rows for lane in lanes if (rows := _timed(data, rows_touching(data, lane, start_ns, end_ns)))]
+    start = min((int(data.start[first]) for first, _ in found), default=end_ns)
+    return max(start, start_ns), min(max((int(data.end(last)) for _, last in found), default=end_ns), end_ns)
+
+
+def example_at(data: TraceData, row: int, start_ns: int | None = None, end_ns: int | None = None) -> Example:
+    """A slice, and the range around it if that is wider."""
+    start, end = int(data.start[row]), int(data.end(row))
+    return Example(
+        start_ns=start if start_ns is None else min(start, int(start_ns)),
+        end_ns=max(end, start + 1, end if end_ns is None else int(end_ns)),
+        track=int(data.track_of(row)),
+        row=int(row),
+    )
+
+
+def _first_starts(data: TraceData) -> Ints:
+    """By name id, when a command of that name first ran."""
+    if data not in _known_starts:
+        first = np.full(len(data.names), data.end_ns)
+        for block in blocks(data.command_count, 1 << 22):
+            np.minimum.at(first, data.name[block], data.start[block])
+            data.release_pages()
+        _known_starts[data] = first
+    return _known_starts[data]
 
 
 def sizes(data: TraceData, offsets: Array, name: str) -> Ints:

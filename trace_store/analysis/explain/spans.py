@@ -98,6 +98,14 @@ def picked(column: Array, indices: Ints) -> Array:
     return found
 
 
+def looked_up(table: Array, ids: Array) -> Array:
+    """`table[ids]`, which is several times slower where the ids are narrow."""
+    found = np.empty(len(ids), table.dtype)
+    for block in blocks(len(ids)):
+        table.take(ids[block], out=found[block], mode="clip")
+    return found
+
+
 def concatenated(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else np.concatenate([NONE, *parts])
 

@@ -8,8 +8,11 @@ import numpy as np
 
 from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.model import SEGMENT, Cause
+from trace_store.analysis.explain.pieces import pieces_of
+from trace_store.analysis.explain.scene import Onward, Scene
 from trace_store.analysis.explain.spans import Spans, blocks, order_of, rows_touching, search
 from trace_store.arrays import expand_ranges, grouped
+from trace_store.data import TraceData
 from trace_store.model import Array, Category, Ints
 
 Tally = Counter[tuple[Cause, str]]  # nanoseconds, by cause and by the name of a command, call or task
@@ -105,8 +108,13 @@ class Trail:
             np.add.at(totals, np.where(lag_cause == Cause.HOST, 0, names) + lag_cause, self.overhead[block])
         return self._named(totals) + self.host_tally(scene.start_ns, scene.end_ns)
 
-    def total(self, *causes: Cause) -> int:
-        return sum(time for (cause, _), time in self.tally.items() if cause in causes)
+    def origin(self) -> Onward:
+        """Where the path comes into the range."""
+        scene, graph = self.scene, self.graph
+        for node in self._nodes[:2].tolist():
+            if node < scene.count and graph.ready[node] == scene.start_ns:
+                return Onward.by_command(scene.data, int(scene.row[node]))
+        return Onward(int(graph.track[self._nodes[0] - scene.count]), scene.start_ns)
 
     def host_tally(self, start_ns: int, end_ns: int) -> Tally:
         """The part of the path that runs through threads. Each slice counts without those inside it."""
@@ -160,9 +168,9 @@ class Trail:
             found[Cause(key % _CAUSES), names[key // _CAUSES] or OWN_CODE] += int(totals[key])
         return found
 
-    def segments(self) -> Array:
-        """Calls too short to be seen in the range are drawn as the host code around them."""
-        cuts = self._cuts()
+    def segments(self, shown_ns: int) -> Array:
+        """Calls too short to be seen in a range of that length are drawn as the host code around them."""
+        cuts = self._cuts(shown_ns // _MOST_CUTS)
         starts, ends = np.ascontiguousarray(cuts["start"]), np.ascontiguousarray(cuts["end"])
         path, count = np.empty(2 * (len(self._nodes) + len(cuts)), SEGMENT), 0
         for block in blocks(len(self._nodes)):
@@ -194,10 +202,9 @@ class Trail:
         lasting: Array = table[table["end"] > table["start"]]
         return lasting
 
-    def _cuts(self) -> Array:
+    def _cuts(self, shortest: int) -> Array:
         """The calls and pauses in the path's stretches through threads, as segments in time order."""
         scene, data = self.scene, self.scene.data
-        shortest = (scene.end_ns - scene.start_ns) // _MOST_CUTS
         found = []
         for track, stretches in self.stretches.items():
             outside = np.array([(-1, *span[:3]) for span in scene.outside], np.int64).reshape(-1, 4)
@@ -220,6 +227,28 @@ class Trail:
         cuts["start"][1:] = np.maximum(cuts["start"][1:], np.maximum.accumulate(cuts["end"])[:-1])
         visible: Array = cuts[cuts["end"] > cuts["start"]]
         return visible
+
+
+class Walk:
+    """Follows the path back through one piece after another."""
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self._onward: Onward | None = None
+
+    def through(self, graph: Graph) -> Trail:
+        graph.lead_to(self._onward or graph.scene.waiting_command())
+        trail = Trail(graph)
+        self._onward = trail.origin()
+        self.tally.update(trail.tally)
+        return trail
+
+
+def tally_of(data: TraceData, start_ns: int, end_ns: int) -> Tally:
+    walk = Walk()
+    for piece in reversed(pieces_of(data, start_ns, end_ns)):
+        walk.through(Graph(Scene(data, *piece)))
+    return walk.tally
 
 
 def _overlaid(path: Array, cuts: Array) -> Array:

@@ -1,41 +1,45 @@
 """What every finding draws on."""
 
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_store.analysis.explain.model import Cause, Example, Figure
-from trace_store.analysis.explain.roles import Role
+from trace_store.analysis.explain.ledger import WORTH_OF_WORK, Ledger, is_worth, work_of
+from trace_store.analysis.explain.model import Example, Figure, Finding
+from trace_store.analysis.explain.scene import example_at
 from trace_store.analysis.explain.spans import sums
 from trace_store.analysis.explain.trail import Trail
-from trace_store.analysis.explain.turns import Turns
+from trace_store.data import TraceData
 from trace_store.model import Array, Ints
 
 _SAMPLE = 100_000
-_WORTH_OF_WORK, _WORTH_OF_WALL = 0.1, 0.01
+
+
+class Lead(NamedTuple):
+    """A finding as one piece shows it. The sums of all pieces are worded by the lead that saves most.
+
+    So `finding` outlives its piece, and must hold on to none of its arrays.
+    """
+
+    finding: Callable[..., Finding]
+    sums: tuple[Any, ...]  # the arguments of `finding`; the first is the saving
+    key: object = None  # tells one check's findings apart
+    share: float = WORTH_OF_WORK  # of the whole range's work, that it must save; 0 if it is always told
 
 
 class Study:
-    def __init__(self, trail: Trail, turns: list[Turns], delimiter: str | None) -> None:
+    """One piece of the range."""
+
+    def __init__(self, trail: Trail, ledger: Ledger) -> None:
         self.trail, self.graph, self.scene, self.data = trail, trail.graph, trail.scene, trail.scene.data
-        self.turns, self.delimiter = turns, delimiter
-        self.wall_ns = self.scene.end_ns - self.scene.start_ns
-        # Without what happens once, which says little about a longer run.
-        self.work_ns = trail.total(Cause.HOST, Cause.KERNELS, Cause.TRANSFERS, Cause.LAUNCHES)
+        self.ledger, self.work_ns = ledger, work_of(trail.tally)
         # What earlier findings have counted, so that later ones do not promise the same time again.
         self.blamed = np.zeros(self.scene.count, bool)
-        self.blamed_host_ns = self.blamed_builds_ns = 0
-        self.caveats: list[str] = []
+        self.blamed_host_ns = 0
 
-    def is_worth(self, saving_ns: float) -> bool:
-        return saving_ns > max(_WORTH_OF_WORK * self.work_ns, _WORTH_OF_WALL * self.wall_ns)
-
-    @cached_property
-    def first_start_ns(self) -> int:
-        return int(self.scene.start.min(initial=self.scene.end_ns))
-
-    def names_of(self, role: Role) -> set[str]:
-        return {self.data.names[name] for name in np.flatnonzero(self.scene.roles == role).tolist()}
+    def is_worth(self, saving_ns: float, share: float = WORTH_OF_WORK) -> bool:
+        return is_worth(saving_ns, self.trail.tally, share)
 
     def main_name(self, commands: Array) -> str:
         """The one that occurs most."""
@@ -50,12 +54,13 @@ class Study:
         start = int(self.scene.start[own[0]])
         if shown > 1 and start - 10 * (int(self.scene.end[own[-1]]) - start) < (call := int(self.scene.call[own[0]])):
             start = call
-        return self.scene.example(int(self.scene.row[own[0]]), start, int(self.scene.end[own].max()))
+        return example_at(self.data, int(self.scene.row[own[0]]), start, int(self.scene.end[own].max()))
 
-    def where(self, row: int) -> str:
-        """The source line of an enqueue, if it was recorded."""
-        source = self.data.details[self.data.detail[row]].get("source")
-        return f" One is enqueued at {source}." if source else ""
+
+def where(data: TraceData, row: int) -> str:
+    """The source line of an enqueue, if it was recorded."""
+    source = data.details[data.detail[row]].get("source")
+    return f" One is enqueued at {source}." if source else ""
 
 
 def sample(indices: Ints) -> Ints:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_store.analysis.explain.findings.base import Study, figure
-from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.findings.base import figure
+from trace_store.analysis.explain.ledger import Ledger
 from trace_store.analysis.explain.model import Cause, Example, Finding
-from trace_store.analysis.explain.roles import Role
-from trace_store.analysis.explain.scene import Scene
-from trace_store.analysis.explain.trail import OWN_CODE, Tally, Trail
+from trace_store.analysis.explain.roles import Role, names_of
+from trace_store.analysis.explain.trail import OWN_CODE, Tally, tally_of
 from trace_store.analysis.frames import Frames, frames_of
 from trace_store.units import counted, format_duration
 
@@ -31,22 +30,23 @@ _NEXT_STEPS = {
 }
 
 
-def hitches(study: Study) -> Iterator[Finding]:
-    scene = study.scene
-    frames = next(iter(frames_of(study.data, study.delimiter)), None)
+def hitches(ledger: Ledger) -> Iterator[Finding]:
+    frames = next(iter(frames_of(ledger.data, ledger.delimiter)), None)
     if frames is None or len(frames) < _FEWEST_FRAMES:
         return
     slow = np.flatnonzero(frames.is_hitch & (frames.cpu_ns >= _RATIO * frames.median_ns))
     # The first frame is part of the startup.
-    slow = slow[(slow > 0) & (frames.cpu_start[slow] >= scene.start_ns) & (frames.cpu_end[slow] <= scene.end_ns)]
+    slow = slow[(slow > 0) & (frames.cpu_start[slow] >= ledger.start_ns) & (frames.cpu_end[slow] <= ledger.end_ns)]
     if not len(slow):
         return
     if len(slow) > _MOST_STUDIED:
-        study.caveats.append(f"Of {len(slow):,} hitches, the {_MOST_STUDIED} longest were compared with a usual frame.")
-    usual = _tally(study, frames, int(np.abs(frames.cpu_ns - frames.median_ns).argmin()))
+        ledger.caveats.append(
+            f"Of {len(slow):,} hitches, the {_MOST_STUDIED} longest were compared with a usual frame."
+        )
+    usual = _tally(ledger, frames, int(np.abs(frames.cpu_ns - frames.median_ns).argmin()))
     by_culprit = defaultdict(list)
     for frame in slow[np.argsort(-frames.cpu_ns[slow])[:_MOST_STUDIED]].tolist():
-        own = _tally(study, frames, frame)
+        own = _tally(ledger, frames, frame)
         for culprit, _ in (own - usual).most_common(1):
             by_culprit[culprit].append((frame, own[culprit]))
     for (cause, name), found in by_culprit.items():
@@ -60,7 +60,7 @@ def hitches(study: Study) -> Iterator[Finding]:
             evidence=f"A usual frame takes {format_duration(frames.median_ns)}, unlike frame{'s' * (len(found) > 1)} "
             f"{', '.join(listed)}{' and more' * (len(found) > len(listed))}. In frame {frames.index[worst]}, {what} "
             f"took {format_duration(spent)} {instead}.",
-            next_step=_HELD_UP if name in study.names_of(Role.PRESENT) else _NEXT_STEPS.get(cause, _HELD_UP),
+            next_step=_HELD_UP if name in names_of(ledger.data, Role.PRESENT) else _NEXT_STEPS.get(cause, _HELD_UP),
             saving_ns=int((frames.cpu_ns[own_frames] - frames.median_ns).sum()),
             subject=name * (name != OWN_CODE),
             count=len(found),
@@ -69,5 +69,5 @@ def hitches(study: Study) -> Iterator[Finding]:
         )
 
 
-def _tally(study: Study, frames: Frames, frame: int) -> Tally:
-    return Trail(Graph(Scene(study.data, int(frames.cpu_start[frame]), int(frames.cpu_end[frame])))).tally
+def _tally(ledger: Ledger, frames: Frames, frame: int) -> Tally:
+    return tally_of(ledger.data, int(frames.cpu_start[frame]), int(frames.cpu_end[frame]))

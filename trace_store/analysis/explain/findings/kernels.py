@@ -1,16 +1,17 @@
 """Findings about kernels that use the device badly."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from trace_store.analysis.explain.findings.base import Study, figure
-from trace_store.analysis.explain.model import Cause, Figure, Finding
+from trace_store.analysis.explain.findings.base import Lead, Study, figure, sample, where
+from trace_store.analysis.explain.model import Cause, Example, Figure, Finding
 from trace_store.analysis.explain.scene import sizes
 from trace_store.analysis.explain.spans import picked, sums
-from trace_store.analysis.explain.verdict import instrumented
-from trace_store.analysis.metrics import kernel_metrics
+from trace_store.analysis.metrics import Reading, kernel_metrics
 from trace_store.device_metrics import METRICS
 from trace_store.model import Ints
 from trace_store.units import counted, format_bandwidth, format_duration, format_value
@@ -19,111 +20,181 @@ _POOR_USE = 0.6  # of the compute units, or of the lanes in each
 _STALLED_PERCENT = 50
 # Traffic that shows a kernel to be waiting for bandwidth.
 _TRAFFIC_A_UNIT, _SMALL_UNITS_TRAFFIC = 2e9, 20e9
+_NO_METRICS = "No EU metrics were recorded, so whether kernels are bound by memory was not judged."
 
 
-def kernels(study: Study) -> Iterator[Finding]:
+class _Kernel(NamedTuple):
+    """One shape of one kernel on one device."""
+
+    name: str
+    example: Example
+    place: str
+    whole: tuple[int, ...]  # the global size, if it was recorded
+    local: tuple[int, ...]
+    multiple: int
+    units: int
+    has_small_units: bool  # Intel's GPUs count each execution unit, and spread a work-group over several
+    median_ns: float
+    readings: dict[str, float]
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.whole)
+
+    @property
+    def group(self) -> int:
+        return math.prod(self.local)
+
+    @property
+    def groups(self) -> int:
+        """Where the driver chose the local size, it can at best give each compute unit one preferred multiple."""
+        return -(-self.items // (self.group if self.local else max(self.multiple, 1)))
+
+    @property
+    def units_used(self) -> float:
+        return (self.items / max(self.multiple, 1) if self.has_small_units else self.groups) / self.units
+
+    @property
+    def lanes_used(self) -> float:
+        return self.group / (-(-self.group // self.multiple) * self.multiple)
+
+
+def kernels(study: Study) -> Iterator[Lead]:
     """Each shape on each device is judged by itself. Few can be worth a finding, so the rest are not looked at."""
     scene = study.scene
-    chosen = (scene.cause == Cause.KERNELS) & scene.is_kernel & ~instrumented(scene)
+    chosen = (scene.cause == Cause.KERNELS) & scene.is_kernel & ~scene.instrumented
     worth = []
-    for own in scene.on_device.values():
+    for device, own in scene.on_device.items():
         shape, running = picked(scene.shape, own), picked(study.trail.running, own) * picked(chosen, own)
         times = sums(shape, running)
         for number in np.flatnonzero(times > times.sum() // 10).tolist():
             if study.is_worth(times[number]):
-                worth.append((own[(shape == number) & picked(chosen, own)], int(times[number])))
+                worth.append((device, own[(shape == number) & picked(chosen, own)], int(times[number])))
     measured = kernel_metrics(study.data, scene.start_ns, scene.end_ns) if worth else {}
-    keys = {metric.name: key for key, metric in METRICS.items()}
-    for own, time in worth:
-        readings = {keys.get(reading.name, ""): reading.value for reading in measured.get(int(scene.name[own[0]]), [])}
-        found = _geometry(study, own, time, readings) or _memory_bound(study, own, time, readings)
-        if found and study.is_worth(found.saving_ns):
-            yield found
-        if "eu-stalled" not in readings and not study.caveats:
-            study.caveats.append("No EU metrics were recorded, so whether kernels are bound by memory was not judged.")
+    for device, own, time in worth:
+        kernel = _describe(study, device, own, measured.get(int(scene.name[own[0]]), []))
+        for finding, wasted in _faults(kernel):
+            if study.is_worth(saving := int(time * wasted)):
+                key = finding, device, kernel.name, kernel.whole, kernel.local
+                yield Lead(partial(finding, kernel), (saving, len(own), time), key)
+                break
+        if "eu-stalled" not in kernel.readings and _NO_METRICS not in study.ledger.caveats:
+            study.ledger.caveats.append(_NO_METRICS)
 
 
-def _compute_units(study: Study, own: Ints) -> int:
-    units = study.data.tracks[study.scene.device[own[0]]].info.get("Compute units", "")
-    return int(units) if units.isdecimal() else 0
-
-
-def _has_small_units(study: Study, own: Ints) -> bool:
-    """Intel's GPUs count each execution unit as a compute unit, and spread a work-group over several."""
-    info = study.data.tracks[study.scene.device[own[0]]].info
-    return "Intel" in info.get("Platform", "") and info.get("Type") != "CPU"
-
-
-def _geometry(study: Study, own: Ints, time: int, readings: dict[str, float]) -> Finding | None:
+def _describe(study: Study, device: int, own: Ints, readings: list[Reading]) -> _Kernel:
     data, example = study.data, study.example(own)
-    detail, name, units = data.detail[[example.row]], study.main_name(own), _compute_units(study, own)
+    detail, info = data.detail[[example.row]], data.tracks[device].info
     whole, local = (
         [n for n in sizes(data, detail, f"{side} size")[0].tolist() if n > 0] for side in ("global", "local")
     )
-    multiple = int(data.details.column(detail, "preferred multiple")[0])
-    if not whole or not units:
-        return None
-    items, group = math.prod(whole), math.prod(local)
-    # Where the driver chose the local size, it can at best give each compute unit one preferred multiple.
-    groups = -(-items // (group if local else max(multiple, 1)))
-    figures: list[Figure] = [figure("Work-items", items, ""), figure("Compute units", units, "")]
-    idle = ""
-    if "eu-idle" in readings:
-        figures.append(figure(METRICS["eu-idle"].name, readings["eu-idle"], "%"))
-        idle = f" The EUs are {readings['eu-idle']:.0f}% idle while it runs."
-    took = f"{name} ({format_duration(time)} in {counted(len(own), 'run')})"
-    used = items / (units * max(multiple, 1)) if _has_small_units(study, own) else groups / units
-    if used <= _POOR_USE and readings.get("eu-idle", 100) > 100 * (1 - _POOR_USE):  # busy EUs would disprove it
-        size = f"{counted(groups, 'work-group')} of {group:,}" if local else f"only {counted(items, 'work-item')}"
-        return Finding(
-            code="few-work-groups",
-            title=f"{name} has too few work-groups to fill the device",
-            evidence=f"{took} has {size} for {units} compute units.{idle}{study.where(example.row)}",
-            next_step=f"Split its work among more work-items, so that there are several times {units} work-groups.",
-            saving_ns=int(time * (1 - used)),
-            subject=name,
-            count=len(own),
-            figures=figures,
-            example=example,
-        )
-    if local and multiple > 1 and (used := group / (-(-group // multiple) * multiple)) <= _POOR_USE:
-        return Finding(
-            code="poor-local-size",
-            title=f"{name} has a local size that leaves lanes empty",
-            evidence=f"{took} has {counted(group, 'work-item')} in each work-group, and the device runs them "
-            f"{multiple} at a time, so {1 - used:.0%} of the lanes are empty.{idle}{study.where(example.row)}",
-            next_step=f"Make the local size a multiple of {multiple}, or pass NULL to let the driver choose.",
-            saving_ns=int(time * (1 - used)),
-            subject=name,
-            count=len(own),
-            figures=[*figures, figure("Local size", group, ""), figure("Preferred multiple", multiple, "")],
-            example=example,
-        )
-    return None
+    units, keys = info.get("Compute units", ""), {metric.name: key for key, metric in METRICS.items()}
+    return _Kernel(
+        name=study.main_name(own),
+        example=example,
+        place=where(data, example.row),
+        whole=tuple(whole),
+        local=tuple(local),
+        multiple=int(data.details.column(detail, "preferred multiple")[0]),
+        units=int(units) if units.isdecimal() else 0,
+        has_small_units="Intel" in info.get("Platform", "") and info.get("Type") != "CPU",
+        median_ns=float(np.median(study.scene.duration[sample(own)])),
+        readings={keys.get(reading.name, ""): reading.value for reading in readings},
+    )
 
 
-def _memory_bound(study: Study, own: Ints, time: int, readings: dict[str, float]) -> Finding | None:
-    """The saving is what would be left if its EUs issued the same instructions without stalling."""
-    stalled, active = readings.get("eu-stalled", 0), readings.get("eu-active", 100)
+def _faults(kernel: _Kernel) -> Iterator[tuple[Callable[[_Kernel, int, int, int], Finding], float]]:
+    """Each with the share of the kernel's time that it costs. The first may be the cause of the others."""
+    readings = kernel.readings
+    if kernel.whole and kernel.units:
+        is_idle = readings.get("eu-idle", 100) > 100 * (1 - _POOR_USE)  # busy EUs would disprove it
+        if kernel.units_used <= _POOR_USE and is_idle:
+            yield _few_groups, 1 - kernel.units_used
+        if kernel.local and kernel.multiple > 1 and kernel.lanes_used <= _POOR_USE:
+            yield _poor_local_size, 1 - kernel.lanes_used
+    stalled, traffic = readings.get("eu-stalled", 0), readings.get("memory-read", 0) + readings.get("memory-write", 0)
+    enough = _SMALL_UNITS_TRAFFIC if kernel.has_small_units or not kernel.units else _TRAFFIC_A_UNIT * kernel.units
+    if stalled >= _STALLED_PERCENT and traffic >= enough:
+        # Nothing recorded says how many of its instructions are accesses that a fix would remove too.
+        yield _memory_bound, stalled / (stalled + readings.get("eu-active", 100))
+
+
+def _geometry(
+    kernel: _Kernel,
+    saving: int,
+    count: int,
+    time: int,
+    fault: str,
+    *more: Figure,
+    code: str,
+    title: str,
+    next_step: str,
+) -> Finding:
+    figures, idle = [figure("Work-items", kernel.items, ""), figure("Compute units", kernel.units, "")], ""
+    if "eu-idle" in kernel.readings:
+        figures.append(figure(METRICS["eu-idle"].name, kernel.readings["eu-idle"], "%"))
+        idle = f" The EUs are {kernel.readings['eu-idle']:.0f}% idle while it runs."
+    return Finding(
+        code=code,
+        title=title,
+        next_step=next_step,
+        evidence=f"{kernel.name} ({format_duration(time)} in {counted(count, 'run')}) has {fault}.{idle}{kernel.place}",
+        saving_ns=saving,
+        subject=kernel.name,
+        count=count,
+        figures=[*figures, *more],
+        example=kernel.example,
+    )
+
+
+def _few_groups(kernel: _Kernel, saving: int, count: int, time: int) -> Finding:
+    size = f"only {counted(kernel.items, 'work-item')}"
+    if kernel.local:
+        size = f"{counted(kernel.groups, 'work-group')} of {kernel.group:,}"
+    return _geometry(
+        kernel,
+        saving,
+        count,
+        time,
+        f"{size} for {kernel.units} compute units",
+        code="few-work-groups",
+        title=f"{kernel.name} has too few work-groups to fill the device",
+        next_step=f"Split its work among more work-items, so that there are several times {kernel.units} work-groups.",
+    )
+
+
+def _poor_local_size(kernel: _Kernel, saving: int, count: int, time: int) -> Finding:
+    return _geometry(
+        kernel,
+        saving,
+        count,
+        time,
+        f"{counted(kernel.group, 'work-item')} in each work-group, and the device runs them {kernel.multiple} at a "
+        f"time, so {1 - kernel.lanes_used:.0%} of the lanes are empty",
+        figure("Local size", kernel.group, ""),
+        figure("Preferred multiple", kernel.multiple, ""),
+        code="poor-local-size",
+        title=f"{kernel.name} has a local size that leaves lanes empty",
+        next_step=f"Make the local size a multiple of {kernel.multiple}, or pass NULL to let the driver choose.",
+    )
+
+
+def _memory_bound(kernel: _Kernel, saving: int, count: int, time: int) -> Finding:
+    name, readings = kernel.name, kernel.readings
     read, written = readings.get("memory-read", 0), readings.get("memory-write", 0)
-    units = _compute_units(study, own)
-    enough = _SMALL_UNITS_TRAFFIC if _has_small_units(study, own) or not units else _TRAFFIC_A_UNIT * units
-    if stalled < _STALLED_PERCENT or read + written < enough:
-        return None
-    name, example = study.main_name(own), study.example(own)
-    each = (read + written) * float(np.median(study.scene.duration[own])) / 1e9
     shown = [key for key in ("eu-stalled", "eu-active", "memory-read", "memory-write") if key in readings]
     return Finding(
         code="memory-bound",
         title=f"{name} is bound by memory",
-        evidence=f"During {name} ({format_duration(time)}) the EUs are {stalled:.0f}% stalled and {active:.0f}% "
-        f"active, while memory is read at {format_bandwidth(read)} and written at {format_bandwidth(written)}: "
-        f"{format_value(each, 'B')} for each launch.{study.where(example.row)}",
+        evidence=f"During {name} ({format_duration(time)}) the EUs are {readings['eu-stalled']:.0f}% stalled and "
+        f"{readings.get('eu-active', 100):.0f}% active, while memory is read at {format_bandwidth(read)} and written "
+        f"at {format_bandwidth(written)}: {format_value((read + written) * kernel.median_ns / 1e9, 'B')} for each "
+        f"launch. The saving is that of the stalls alone; fewer accesses also take fewer instructions.{kernel.place}",
         next_step="Move fewer bytes: fuse passes over the same data, keep what is reused in local memory, use smaller "
         "types, and let neighbouring work-items touch neighbouring addresses.",
-        saving_ns=int(time * stalled / (stalled + active)),
+        saving_ns=saving,
         subject=name,
-        count=len(own),
+        count=count,
         figures=[figure(METRICS[key].name, readings[key], METRICS[key].unit) for key in shown],
-        example=example,
+        example=kernel.example,
     )

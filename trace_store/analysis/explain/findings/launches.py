@@ -1,20 +1,24 @@
 """Findings about how the host feeds the device."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from trace_store.analysis.explain.findings.base import Study, figure, sample
+from trace_store.analysis.explain.findings.base import Lead, Study, figure, sample, where
 from trace_store.analysis.explain.model import Cause, Example, Finding
-from trace_store.analysis.explain.roles import Role
+from trace_store.analysis.explain.roles import Role, names_of
+from trace_store.analysis.explain.scene import example_at
 from trace_store.analysis.explain.spans import NONE, Spans, blocks, picked, search
 from trace_store.analysis.explain.trail import OWN_CODE
+from trace_store.analysis.explain.turns import turns_of
 from trace_store.analysis.explain.verdict import percent
 from trace_store.arrays import expand_ranges
 from trace_store.units import format_duration
 
 _TINY_NS, _FEWEST_TINY = 50_000, 100
-_HOST_SHARE = 0.25
+_HOST_SHARE, _MOST_PARTS = 0.25, 64
 _MOVE_WORK = (
     "Take that work off the path: do it once, on another thread, or after enqueueing the next commands and before "
     "waiting for them."
@@ -27,9 +31,9 @@ _WAKE_UP = (
 )
 
 
-def blocking(study: Study) -> Iterator[Finding]:
+def blocking(study: Study) -> Iterator[Lead]:
     scene, trail = study.scene, study.trail
-    on_path = [turns for turns in study.turns if turns.thread.track in trail.stretches]
+    on_path = [turns for turns in turns_of(study.graph) if turns.thread.track in trail.stretches]
     if not on_path:
         return
     thread, first, stop, saving = max(on_path, key=lambda turns: turns.saving_ns)
@@ -46,94 +50,111 @@ def blocking(study: Study) -> Iterator[Finding]:
         np.median(scene.duration[sample(kernels)]),
     )
     example = study.example(kernels, 4)
-    yield Finding(
-        code="blocking",
-        title="The host waits after every launch",
-        evidence=f"{len(kernels):,} launches are each followed by a wait, such as {call}, so the host and the device "
-        f"take turns. A turn takes {format_duration(period)}, of which the kernel runs for "
-        f"{format_duration(running)}.{study.where(example.row)}",
-        next_step="Wait only where the host needs a result. A queue keeps its commands in order without waits; make "
-        "reads non-blocking, and use each result one turn later.",
-        saving_ns=saving,
-        subject=study.main_name(kernels),
-        count=len(kernels),
-        figures=[figure("Median turn", period), figure("Median kernel", running)],
-        example=example,
-    )
+    name, place = study.main_name(kernels), where(study.data, example.row)
+
+    def finding(saving: int, count: int) -> Finding:
+        return Finding(
+            code="blocking",
+            title="The host waits after every launch",
+            evidence=f"{count:,} launches are each followed by a wait, such as {call}, so the host and the device "
+            f"take turns. A turn takes {format_duration(period)}, of which the kernel runs for "
+            f"{format_duration(running)}.{place}",
+            next_step="Wait only where the host needs a result. A queue keeps its commands in order without waits; "
+            "make reads non-blocking, and use each result one turn later.",
+            saving_ns=saving,
+            subject=name,
+            count=count,
+            figures=[figure("Median turn", period), figure("Median kernel", running)],
+            example=example,
+        )
+
+    yield Lead(finding, (saving, len(kernels)))
 
 
-def tiny_kernels(study: Study) -> Iterator[Finding]:
+def tiny_kernels(study: Study) -> Iterator[Lead]:
     scene, trail = study.scene, study.trail
     tiny = np.flatnonzero(scene.usually_under(_TINY_NS) & ~study.blamed)
     if len(tiny) < _FEWEST_TINY:
         return
-    calls = sum(trail.tally[Cause.LAUNCHES, name] for name in study.names_of(Role.LAUNCH))
+    calls = sum(trail.tally[Cause.LAUNCHES, name] for name in names_of(study.data, Role.LAUNCH))
     calls = calls * len(tiny) // int(np.count_nonzero(scene.cause != Cause.TRANSFERS))
     lags = trail.overhead[tiny] * (study.graph.lag_cause[tiny] == Cause.LAUNCHES)
     saving = calls + int(lags.sum() + trail.running[tiny][scene.cause[tiny] == Cause.LAUNCHES].sum())
-    if study.is_worth(saving):
-        median, name, example = np.median(scene.duration[sample(tiny)]), study.main_name(tiny), study.example(tiny, 12)
-        yield Finding(
+    if not study.is_worth(saving):
+        return
+    median, name, example = np.median(scene.duration[sample(tiny)]), study.main_name(tiny), study.example(tiny, 12)
+    place = where(study.data, example.row)
+
+    def finding(saving: int, count: int) -> Finding:
+        return Finding(
             code="tiny-kernels",
             title="Many kernels are too small to repay their launch",
-            evidence=f"{len(tiny):,} launches, most often of {name}, run for a median of {format_duration(median)}, "
-            f"and launching costs {format_duration(saving / len(tiny))} for each.{study.where(example.row)}",
+            evidence=f"{count:,} launches, most often of {name}, run for a median of {format_duration(median)}, "
+            f"and launching costs {format_duration(saving / count)} for each.{place}",
             next_step="Do more in each launch: cover many small problems with one range, move the loop into the "
             "kernel, or fuse kernels that follow each other.",
             saving_ns=saving,
             subject=name,
-            count=len(tiny),
-            figures=[figure("Median kernel", median), figure("Cost of each launch", saving / len(tiny))],
+            count=count,
+            figures=[figure("Median kernel", median), figure("Cost of each launch", saving / count)],
             example=example,
         )
 
+    yield Lead(finding, (saving, len(tiny)))
 
-def host_code(study: Study) -> Iterator[Finding]:
+
+def host_code(study: Study) -> Iterator[Lead]:
     """Only between the first command and the last: what comes before is the startup's."""
-    scene, trail = study.scene, study.trail
-    start, end = study.first_start_ns, int(scene.end.max(initial=scene.start_ns))
-    if scene.start_ns > study.data.start_ns:
+    scene, trail, ledger, data = study.scene, study.trail, study.ledger, study.data
+    start, end = max(ledger.first_start_ns, scene.start_ns), min(ledger.last_end_ns, scene.end_ns)
+    if ledger.start_ns > data.start_ns:
         start, end = scene.start_ns, scene.end_ns
     tally = trail.tally - trail.host_tally(scene.start_ns, start) - trail.host_tally(end, scene.end_ns)
-    pacing = study.names_of(Role.PRESENT)
-    parts = [(name, time) for (cause, name), time in tally.most_common() if cause == Cause.HOST and name not in pacing]
-    total = sum(time for _, time in parts)
-    if total < _HOST_SHARE * study.work_ns:
+    pacing = names_of(data, Role.PRESENT)
+    parts = Counter({name: time for (cause, name), time in tally.items() if cause == Cause.HOST and name not in pacing})
+    if not study.is_worth(total := parts.total(), _HOST_SHARE):
         return
     stretches = {track: own for track, whole in trail.stretches.items() if len(own := whole.clipped(start, end))}
     # While the device is at work too, a faster host gains nothing.
     overlapped = max(
         sum(int(busy.within(own.start, own.end).sum()) for own in stretches.values()) for busy, _ in scene.busy.values()
     )
-    saving = total - study.blamed_host_ns - overlapped
-    if not stretches or saving < _HOST_SHARE * study.work_ns or not study.is_worth(saving):
+    if not stretches or not study.is_worth(saving := total - study.blamed_host_ns - overlapped, _HOST_SHARE):
         return
-    asleep = sum(_asleep(study, track, own) for track, own in stretches.items())
-    main, main_ns = parts[0]
+    asleep = min(total, sum(_asleep(study, track, own) for track, own in stretches.items()))
+    ((main, _),) = parts.most_common(1)
     calls = scene.calls(main) if main != OWN_CODE else NONE
-    calls = calls[(study.data.start[calls] < end) & (study.data.end(calls) > start)]
-    example = scene.example(int(calls[trail.time_in(calls).argmax()])) if len(calls) else _longest_gap(study, stretches)
-    idle = percent(total - overlapped, total)
-    evidence = f"The host spends {format_duration(total)} between commands, and the device is idle for {idle} of that."
-    if named := [
-        f"{name} ({format_duration(time)})" for name, time in parts[:3] if name != OWN_CODE and 10 * time > total
-    ]:
+    calls = calls[(data.start[calls] < end) & (data.end(calls) > start)]
+    example = example_at(data, calls[trail.time_in(calls).argmax()]) if len(calls) else _longest_gap(study, stretches)
+    sums = saving, total, total - overlapped, asleep, Counter(dict(parts.most_common(_MOST_PARTS)))
+    yield Lead(partial(_host_code, main if len(calls) else "", example), sums, share=_HOST_SHARE)
+
+
+def _host_code(
+    call: str, example: Example, saving: int, total: int, idle: int, asleep: int, parts: Counter[str]
+) -> Finding:
+    largest = parts.most_common(3)
+    evidence = (
+        f"The host spends {format_duration(total)} between commands, and the device is idle for "
+        f"{percent(idle, total)} of that."
+    )
+    if named := [f"{name} ({format_duration(ns)})" for name, ns in largest if name != OWN_CODE and 10 * ns > total]:
         evidence += f" It includes {', '.join(named)}."
     if 4 * asleep > total:
-        evidence += f" For {percent(min(asleep, total), total)} of it the thread sleeps: on input, a lock or a timer."
+        evidence += f" For {percent(asleep, total)} of it the thread sleeps: on input, a lock or a timer."
     title, step = "The device waits for host code", _MOVE_WORK + _WHICH_CODE * (not named)
-    if len(calls) and 2 * main_ns > total:
-        title, step = f"The device waits for {main}", _AVOID_CALL.format(main)
+    if 2 * parts[call] > total:
+        title, step = f"The device waits for {call}", _AVOID_CALL.format(call)
     elif 4 * asleep > 3 * total:
         title, step = "The device waits while the host sleeps", _WAKE_UP
-    yield Finding(
+    return Finding(
         code="host-code",
         title=title,
         evidence=evidence,
         next_step=step,
         saving_ns=saving,
-        subject=main * (main != OWN_CODE),
-        figures=[figure("Host code", total), figure("Asleep", min(asleep, total))],
+        subject=largest[0][0] * (largest[0][0] != OWN_CODE),
+        figures=[figure("Host code", total), figure("Asleep", asleep)],
         example=example,
     )
 

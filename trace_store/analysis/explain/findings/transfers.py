@@ -1,15 +1,17 @@
 """Findings about moving data."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from trace_store.analysis.explain.findings.base import Study, figure
-from trace_store.analysis.explain.model import Cause, Finding
+from trace_store.analysis.explain.findings.base import Lead, Study, figure, where
+from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role
 from trace_store.analysis.explain.scene import EMPTY_KERNEL_NS
 from trace_store.analysis.explain.spans import order_of
 from trace_store.arrays import grouped
+from trace_store.data import TraceData
 from trace_store.model import Array, Category, Ints
 from trace_store.units import format_bandwidth, format_bytes, format_duration
 
@@ -30,7 +32,7 @@ def _crosses_bus(study: Study) -> Array:
     return crosses
 
 
-def tiny_transfers(study: Study) -> Iterator[Finding]:
+def tiny_transfers(study: Study) -> Iterator[Lead]:
     scene, trail = study.scene, study.trail
     transfers = np.flatnonzero(scene.cause == Cause.TRANSFERS)
     size = scene.bytes[transfers]
@@ -44,28 +46,34 @@ def tiny_transfers(study: Study) -> Iterator[Finding]:
         if (thread := scene.threads.get(track)) and len(thread.row):
             calls = thread.start.searchsorted(scene.call[own]).clip(max=len(thread.row) - 1)
             saving += int(trail.time_in(thread.row[calls[thread.role[calls] == Role.TRANSFER]]).sum())
-    if study.is_worth(saving):
-        study.blamed[tiny] = True
-        median, name, example = np.median(scene.bytes[tiny]), study.main_name(tiny), study.example(tiny, 12)
-        moved = f"move a median of {format_bytes(median)} and " if median else ""
-        yield Finding(
+    if not study.is_worth(saving):
+        return
+    study.blamed[tiny] = True
+    median, name, example = np.median(scene.bytes[tiny]), study.main_name(tiny), study.example(tiny, 12)
+    moved, place = f"move a median of {format_bytes(median)} and " if median else "", where(study.data, example.row)
+    step = _BATCHING.get(Category(int(np.bincount(scene.category[tiny]).argmax())), _BATCH_ON_DEVICE)
+
+    def finding(saving: int, count: int) -> Finding:
+        return Finding(
             code="tiny-transfers",
             title="Many transfers are too small to repay their overhead",
-            evidence=f"{len(tiny):,} transfers, most often {name}, {moved}cost {format_duration(saving / len(tiny))} "
-            f"each.{study.where(example.row)}",
-            next_step=_BATCHING.get(Category(int(np.bincount(scene.category[tiny]).argmax())), _BATCH_ON_DEVICE),
+            evidence=f"{count:,} transfers, most often {name}, {moved}cost "
+            f"{format_duration(saving / count)} each.{place}",
+            next_step=step,
             saving_ns=saving,
             subject=name,
-            count=len(tiny),
-            figures=[figure("Median size", median, "B"), figure("Cost of each", saving / len(tiny))],
+            count=count,
+            figures=[figure("Median size", median, "B"), figure("Cost of each", saving / count)],
             example=example,
         )
 
+    yield Lead(finding, (saving, len(tiny)))
 
-def slow_transfers(study: Study) -> Iterator[Finding]:
+
+def slow_transfers(study: Study) -> Iterator[Lead]:
     scene, trail = study.scene, study.trail
     large = np.flatnonzero(_crosses_bus(study) & (scene.bytes >= _LARGE_BYTES))
-    for _, own in grouped(large, scene.device[large]):
+    for device, own in grouped(large, scene.device[large]):
         size, rate = scene.bytes[own], scene.bytes[own] / scene.duration[own]
         best = _best_rates(size, rate)
         is_slow = rate * _SLOWER < best
@@ -77,24 +85,28 @@ def slow_transfers(study: Study) -> Iterator[Finding]:
         saving = int((trail.running[slow] + trail.overhead[slow] - size / best).clip(0).sum())
         if study.is_worth(saving):
             study.blamed[slow] = True
-            reached, seen = 1e9 * size.sum() / scene.duration[slow].sum(), 1e9 * np.median(best)
-            name, example = study.longest_name(slow), study.example(slow)
-            fix = "Transfer from and to pinned memory: map a buffer made with CL_MEM_ALLOC_HOST_PTR, and keep it."
-            if "Rect" in name:
-                fix = "Lay the data out so that it moves as one block, or in long rows."
-            yield Finding(
-                code="slow-transfers",
-                title="Some transfers run far below the bandwidth of others",
-                evidence=f"{len(slow):,} transfers, mainly {name}, move {format_bytes(size.sum())} at "
-                f"{format_bandwidth(reached)}. Others on this device reach {format_bandwidth(seen)}."
-                f"{study.where(example.row)}",
-                next_step=fix,
-                saving_ns=saving,
-                subject=name,
-                count=len(slow),
-                figures=[figure("Bandwidth", reached, "B/s"), figure("Seen elsewhere", seen, "B/s")],
-                example=example,
-            )
+            finding = partial(_slow, study.data, study.longest_name(slow), study.example(slow), 1e9 * np.median(best))
+            yield Lead(finding, (saving, len(slow), int(size.sum()), int(scene.duration[slow].sum())), device)
+
+
+def _slow(
+    data: TraceData, name: str, example: Example, seen: float, saving: int, count: int, size: int, took: int
+) -> Finding:
+    return Finding(
+        code="slow-transfers",
+        title="Some transfers run far below the bandwidth of others",
+        evidence=f"{count:,} transfers, mainly {name}, move {format_bytes(size)} at "
+        f"{format_bandwidth(1e9 * size / took)}. Others on this device reach {format_bandwidth(seen)}."
+        f"{where(data, example.row)}",
+        next_step="Lay the data out so that it moves as one block, or in long rows."
+        if "Rect" in name
+        else "Transfer from and to pinned memory: map a buffer made with CL_MEM_ALLOC_HOST_PTR, and keep it.",
+        saving_ns=saving,
+        subject=name,
+        count=count,
+        figures=[figure("Bandwidth", 1e9 * size / took, "B/s"), figure("Seen elsewhere", seen, "B/s")],
+        example=example,
+    )
 
 
 def _best_rates(size: Array, rate: Array) -> Array:
@@ -107,7 +119,7 @@ def _best_rates(size: Array, rate: Array) -> Array:
     return found
 
 
-def serial_transfers(study: Study) -> Iterator[Finding]:
+def serial_transfers(study: Study) -> Iterator[Lead]:
     """A CPU device has no copy engine: its transfers take the cores that its kernels would use."""
     scene, trail = study.scene, study.trail
     is_long = _crosses_bus(study) & (scene.duration > EMPTY_KERNEL_NS) & ~study.blamed
@@ -123,17 +135,23 @@ def serial_transfers(study: Study) -> Iterator[Finding]:
         transfers: Ints = own[moves]
         moving, computing = int(trail.running[transfers].sum()), int(trail.running[own[~moves]].sum())
         if study.is_worth(saving := min(moving, computing) * (batches - 1) // batches):
-            example = study.example(transfers, 3)
-            yield Finding(
-                code="serial-transfers",
-                title="Transfers could overlap kernels",
-                evidence=f"Transfers ({format_duration(moving)}) and kernels ({format_duration(computing)}) take "
-                f"turns {batches:,} times, each waiting for the other.{study.where(example.row)}",
-                next_step="If a batch does not depend on the one before, give transfers a queue of their own and two "
-                "sets of buffers, and order the two queues with events. Use non-blocking transfers of pinned memory.",
-                saving_ns=saving,
-                subject=study.longest_name(transfers),
-                count=len(transfers),
-                figures=[figure("Transfers", moving), figure("Kernels", computing)],
-                example=example,
-            )
+            finding = partial(_serial, study.data, study.longest_name(transfers), study.example(transfers, 3))
+            yield Lead(finding, (saving, len(transfers), batches, moving, computing), device)
+
+
+def _serial(
+    data: TraceData, name: str, example: Example, saving: int, count: int, batches: int, moving: int, computing: int
+) -> Finding:
+    return Finding(
+        code="serial-transfers",
+        title="Transfers could overlap kernels",
+        evidence=f"Transfers ({format_duration(moving)}) and kernels ({format_duration(computing)}) take turns "
+        f"{batches:,} times, each waiting for the other.{where(data, example.row)}",
+        next_step="If a batch does not depend on the one before, give transfers a queue of their own and two sets of "
+        "buffers, and order the two queues with events. Use non-blocking transfers of pinned memory.",
+        saving_ns=saving,
+        subject=name,
+        count=count,
+        figures=[figure("Transfers", moving), figure("Kernels", computing)],
+        example=example,
+    )

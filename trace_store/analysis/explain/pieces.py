@@ -1,0 +1,53 @@
+"""A long range is worked through a piece at a time, so that memory does not grow with it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from trace_store.analysis.explain.spans import blocks
+from trace_store.arrays import offsets_of
+from trace_store.data import TraceData
+from trace_store.overview.lane_search import first_starting
+
+Prepared = TypeVar("Prepared")
+MOST_SLICES = 1 << 21
+_SAMPLES = 64  # of each piece's slices, to find its edges by
+_MOST_LANES = 1 << 11  # each lane costs time in each piece, so more than these make the pieces larger
+
+
+def slices_between(data: TraceData, start_ns: int, end_ns: int) -> int:
+    return int((first_starting(data, end_ns) - first_starting(data, start_ns)).sum())
+
+
+def pieces_of(data: TraceData, start_ns: int, end_ns: int) -> list[tuple[int, int]]:
+    """In time order, with about as many slices in each."""
+    first = first_starting(data, start_ns)
+    before = offsets_of(first_starting(data, end_ns) - first)
+    count = -(-int(before[-1]) // (MOST_SLICES * (1 + len(first) // _MOST_LANES)))
+    if count < 2:
+        return [(start_ns, end_ns)]
+    places = np.arange(count * _SAMPLES) * before[-1] // (count * _SAMPLES)
+    lanes = before.searchsorted(places, "right") - 1
+    times = first[lanes] + places - before[lanes]
+    for block in blocks(len(times), _SAMPLES):
+        times[block] = data.start[times[block]]
+        data.release_pages()
+    return [*pairwise(sorted({start_ns, *np.sort(times)[_SAMPLES::_SAMPLES].tolist(), end_ns}))]
+
+
+def one_ahead(
+    data: TraceData, prepare: Callable[[int, int], Prepared], pieces: Iterable[tuple[int, int]]
+) -> Iterator[Prepared]:
+    """numpy lets go of the interpreter, so each piece is prepared while the one before it is in use."""
+    first, *others = pieces
+    prepared = prepare(*first)
+    with ThreadPoolExecutor(1) as helper:
+        for piece in others:
+            following = helper.submit(prepare, *piece)
+            yield prepared
+            prepared = following.result()
+            data.release_pages()
+    yield prepared

@@ -25,7 +25,7 @@ JSON_LAYOUT = 0
 VIDEO_RESULTS = "video results"
 _HEADER = struct.Struct("<II")
 _JSON = msgspec.json.Decoder(float_hook=float)  # without the hook, 1e999 is an error rather than infinity
-_GAPS = np.array([bytes(8 + padding) for padding in range(8)], object)  # an entry's padding and the next one's header
+_LOW_BYTES = np.array([-1, *((1 << 8 * count) - 1 for count in range(1, 8))])  # of a last word, by the size modulo 8
 
 
 def positions_of(fields: list[Field]) -> list[tuple[Field, int]]:
@@ -33,13 +33,15 @@ def positions_of(fields: list[Field]) -> list[tuple[Field, int]]:
     return list(zip(fields, accumulate((field.words for field in fields), initial=1), strict=False))
 
 
-def json_entries(objects: Sequence[bytes | msgspec.Raw], sizes: Ints) -> tuple[Ints, Ints]:
-    """The words of an entry for each encoded JSON object of that size, and their offsets."""
-    parts: list[bytes | msgspec.Raw] = [bytes(8)] * (2 * len(objects) + 1)
-    parts[1::2], parts[2::2] = objects, _GAPS[-sizes & 7].tolist()
-    words, offsets = np.frombuffer(bytearray().join(parts), np.int64)[:-1], offsets_of((sizes + 15) >> 3)[:-1]
-    words[offsets] = JSON_LAYOUT | sizes << 32
-    return words, offsets
+def json_entries(text: bytes, firsts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+    """The words of an entry for each JSON value that lies there in the text, and the entries' offsets."""
+    word_at = np.ndarray(len(text) + 9, np.int64, b"".join([bytes(8), text, bytes(8)]), strides=(1,))
+    counts = (sizes + 15) >> 3
+    bounds = offsets_of(counts)
+    words: Ints = word_at[np.repeat(firsts - 8 * bounds[:-1], counts) + np.arange(0, 8 * bounds[-1], 8)]
+    words[bounds[1:] - 1] &= _LOW_BYTES[sizes & 7]
+    words[bounds[:-1]] = JSON_LAYOUT | sizes << 32
+    return words, bounds[:-1]
 
 
 class DetailWriter:
@@ -69,7 +71,8 @@ class DetailWriter:
 
     def add_json(self, objects: Sequence[bytes]) -> Ints:
         """One entry for each encoded JSON object."""
-        words, offsets = json_entries(objects, ints([*map(len, objects)]))
+        sizes = ints([*map(len, objects)])
+        words, offsets = json_entries(b"".join(objects), offsets_of(sizes)[:-1], sizes)
         return self.add_words(words) + offsets
 
     def add(self, values: Mapping[str, Any]) -> int:

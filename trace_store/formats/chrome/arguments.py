@@ -3,12 +3,11 @@
 import struct
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
-from msgspec import Raw
 
-from trace_store.arrays import ints
+from trace_store.arrays import expand_ranges, ints, offsets_of
 from trace_store.details import JSON_LAYOUT, json_entries
-from trace_store.formats.chrome.events import picked
 from trace_store.formats.chrome.structure import MOST_NESTING, Refusal, check_nesting
 from trace_store.model import Array, Ints
 from trace_store.writer import TraceWriter
@@ -16,24 +15,24 @@ from trace_store.writer import TraceWriter
 _SHORTEST = len('{"":0}')  # anything shorter is empty, or null
 
 
-def pack(texts: list[Raw], wanted: Array) -> tuple[Ints, Ints]:
+def pack(texts: list[msgspec.Raw], wanted: Array) -> tuple[Ints, Ints]:
     """Entries for those that are wanted and not empty, and each one's offset, or -1."""
     sizes = ints([*map(len, texts)])
     for index in np.flatnonzero(sizes > 2 * MOST_NESTING).tolist():
         check_nesting(bytes(texts[index]))
     offsets = np.full(len(texts), -1)
     kept = np.flatnonzero(wanted & (sizes >= _SHORTEST))
-    words, offsets[kept] = json_entries(picked(texts, kept), sizes[kept])
+    firsts = offsets_of(sizes + 1)[kept] + 1  # in a list, each comes after a bracket or a comma
+    words, offsets[kept] = json_entries(msgspec.json.encode(texts), firsts, sizes[kept])
     return words, offsets
 
 
-def unpacked(words: Ints, offsets: Ints) -> list[bytes]:
-    """The texts that `pack` was given."""
-    if not len(words):
-        return [b"{}"] * len(offsets)
-    heap, firsts = words.tobytes(), 8 * offsets + 8
-    stops = np.where(offsets < 0, firsts, firsts + (words[offsets] >> 32))
-    return [heap[first:stop] or b"{}" for first, stop in zip(firsts.tolist(), stops.tolist(), strict=True)]
+def listed(words: Ints, offsets: Ints) -> bytes:
+    """A JSON list of the texts that `pack` put at those offsets."""
+    counts = (words[offsets] >> 32) + 15 >> 3
+    text = words[expand_ranges(offsets, offsets + counts)]
+    text[offsets_of(counts)[:-1]] = ord(",")
+    return b"[%s]" % text.tobytes().translate(None, b"\0")[1:]
 
 
 def merged(writer: TraceWriter, begins: Array, ends: Array) -> Ints:

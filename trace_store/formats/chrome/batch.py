@@ -3,9 +3,11 @@
 import math
 import re
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -15,7 +17,7 @@ from trace_store.arrays import ints
 from trace_store.formats.chrome.arguments import pack
 from trace_store.formats.chrome.events import (
     Event,
-    PlainEvent,
+    LateEvent,
     Scalar,
     as_object,
     floats,
@@ -49,6 +51,7 @@ class Reach(IntEnum):
     GLOBAL = 2
 
 
+LEAVES, ARRIVES = 1, 2  # the sides of a flow that a slice states
 _PHASES = {
     Kind.METADATA: "M", Kind.COMPLETE: "X", Kind.HALF: "BE", Kind.ASYNC: "beSF", Kind.ASYNC_INSTANT: "nTp",
     Kind.INSTANT: "iIR", Kind.COUNTER: "C", Kind.FLOW: "stf",
@@ -95,13 +98,35 @@ class Encoder:
         self._pairs = {name: Pairs() for name in ("labels", "threads", "series")}
         self._sent = dict.fromkeys(self._pairs, 0)
 
-    def encode(self, events: list[Event]) -> Batch:
+    def batch(self, pieces: list[Batch]) -> Batch:
+        batch = Batch(
+            *(np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("phases", "kinds", "times")),
+            understood=sum(piece.understood for piece in pieces),
+            numbers=_joined(piece.numbers for piece in pieces),
+            heap=np.concatenate([piece.heap for piece in pieces]),
+        )
+        for kind in sorted({kind for piece in pieces for kind in piece.by_kind}):
+            batch.by_kind[kind] = _joined(piece.by_kind.get(kind, {}) for piece in pieces)
+        details, events, words = [], 0, 0
+        for piece in pieces:
+            batch.flaws.update(piece.flaws)
+            batch.metadata += piece.metadata
+            batch.own_details |= {events + index: entry for index, entry in piece.own_details.items()}
+            details.append(piece.details + (piece.details >= 0) * words)
+            events, words = events + len(piece.kinds), words + len(piece.heap)
+        batch.details = np.concatenate(details)
+        for name, pairs in self._pairs.items():
+            batch.new_pairs[name], self._sent[name] = pairs.in_order[self._sent[name] :], len(pairs.in_order)
+        return batch
+
+    def piece(self, events: list[Event]) -> Batch:
+        """For `batch` to join with others."""
         phases = _phases([event.ph for event in events])
         kinds = _KIND_OF_CODE[phases]
         times = nanoseconds([event.ts for event in events])
-        unknown = np.flatnonzero(kinds == Kind.SKIPPED)
+        unknown = picked(events, kinds == Kind.SKIPPED)
         batch = Batch(phases, kinds, times, understood=len(events) - len(unknown))
-        batch.flaws.update(map(_why_skipped, picked(events, unknown)))
+        batch.flaws.update(map(_why_skipped, unknown))
         untimed = (kinds <= Kind.FLOW) & (times == NO_TIME)
         batch.flaws[_NO_TIME] = int(np.count_nonzero(untimed))
         kinds[untimed] = Kind.SKIPPED
@@ -114,18 +139,16 @@ class Encoder:
         batch.numbers["threads"] = threads.column(found, lambda at: (events[at].pid, events[at].tid))
 
         for kind in map(Kind, np.flatnonzero(np.bincount(kinds)[: Kind.SKIPPED]).tolist()):
-            if kind == Kind.HALF and isinstance(events[0], PlainEvent):
-                batch.by_kind[kind] = {}
+            if kind == Kind.HALF and isinstance(events[0], LateEvent):  # picking them would be for nothing
+                batch.by_kind[kind] = _no_flows(np.count_nonzero(kinds == kind))
             else:
-                batch.by_kind[kind] = self._of_kind(kind, picked(events, np.flatnonzero(kinds == kind)), batch)
+                batch.by_kind[kind] = self._of_kind(kind, picked(events, kinds == kind), batch)
         detailed = kinds <= Kind.INSTANT
         if self._own:
             stated = ((index, events[index].gpulane_detail) for index in np.flatnonzero(detailed).tolist())
             batch.own_details = {index: entry for index, entry in stated if entry}
             detailed[list(batch.own_details)] = False
         batch.heap, batch.details = pack([event.args for event in events], detailed)
-        for name, pairs in self._pairs.items():
-            batch.new_pairs[name], self._sent[name] = pairs.in_order[self._sent[name] :], len(pairs.in_order)
         return batch
 
     def _of_kind(self, kind: Kind, events: list[Event], batch: Batch) -> dict[str, Array]:
@@ -148,7 +171,7 @@ class Encoder:
         return {}
 
     def _samples(self, events: list[Event], batch: Batch) -> dict[str, Array]:
-        """Here alone a row is one value of an event."""
+        """`value` and the series have a row for each value of an event, and `values` counts those."""
         try:
             samples = _VALUES.decode(msgspec.json.encode([event.args for event in events]))
             batch.flaws[_NOT_NUMBERS] += samples.count({})
@@ -161,9 +184,17 @@ class Encoder:
             [pairs.numbers[first][second] for first, second in keys], keys.__getitem__
         )
         return {
-            "event": np.repeat(np.arange(len(events)), ints([*map(len, samples)])),
+            "values": ints([*map(len, samples)]),
             "value": floats([value for values in samples for value in values.values()]),
         }
+
+
+def _joined(tables: Iterable[dict[str, Array]]) -> dict[str, Array]:
+    parts = defaultdict(list)
+    for table in tables:
+        for name, column in table.items():
+            parts[name].append(column)
+    return {name: np.concatenate(columns) for name, columns in parts.items()}
 
 
 def _phases(texts: list[str]) -> Array:
@@ -198,8 +229,8 @@ def _numbers(args: dict[str, Any], flaws: Counter[Flaw]) -> dict[str, float]:
 def _ids(events: list[Event]) -> dict[str, Array]:
     ids: list[Any] = [event.id for event in events]
     reach = np.zeros(len(ids), np.uint8)
-    for index, event in enumerate(events):
-        if event.id2 is not None or event.scope is not None:
+    if [event for event in events if event.id2 is not None or event.scope is not None]:
+        for index, event in enumerate(events):
             stated = event.id if event.id2 is None else event.id2
             if isinstance(stated, dict):
                 reach[index] = Reach.PROCESS if "local" in stated else Reach.GLOBAL
@@ -208,23 +239,26 @@ def _ids(events: list[Event]) -> dict[str, Array]:
     return {"id": id_numbers(ids), "reach": reach}
 
 
+def _no_flows(count: int | np.integer) -> dict[str, Array]:
+    return {"bind_id": np.empty(0, np.int64), "sides": np.zeros(count, np.uint8)}
+
+
 def _bound_flows(events: list[Event]) -> dict[str, Array]:
-    """Flows that slices state themselves."""
-    if isinstance(events[0], PlainEvent) or not [event for event in events if event.bind_id is not None]:
-        return {}
-    return {
-        "bind_id": id_numbers([event.bind_id or 0 for event in events]),
-        "leaves": _flags([event.bind_id is not None and bool(event.flow_out) for event in events]),
-        "arrives": _flags([event.bind_id is not None and bool(event.flow_in) for event in events]),
-    }
+    """Flows that slices state themselves. `bind_id` has a row only for those with `sides`."""
+    if isinstance(events[0], LateEvent):
+        return _no_flows(len(events))
+    sides = [
+        0 if event.bind_id is None else bool(event.flow_out) * LEAVES | bool(event.flow_in) * ARRIVES
+        for event in events
+    ]
+    ids = [event.bind_id or 0 for event in compress(events, sides)]
+    return {"bind_id": id_numbers(ids), "sides": np.frombuffer(bytes(sides), np.uint8)}
 
 
 def _own_commands(events: list[Event]) -> dict[str, Array]:
     stated = _flags([event.gpulane_command is not None for event in events])
-    extras = np.zeros((len(events), len(COMMAND_EXTRAS)), np.int64)
     try:
         values = ints([value for event in events for value in event.gpulane_command or ()])
     except struct.error as error:
         raise Refusal('has a "gpulane_command" out of range') from error
-    extras[stated] = values.reshape(-1, len(COMMAND_EXTRAS))
-    return {"stated": stated, "extras": extras} if len(values) else {}
+    return {"stated": stated, "extras": values.reshape(-1, len(COMMAND_EXTRAS))}  # a row for each that is stated

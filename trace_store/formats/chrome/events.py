@@ -1,9 +1,11 @@
 """One event as it is decoded, and its fields as columns."""
 
 import hashlib
+import re
 import struct
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -20,6 +22,7 @@ NEVER_ENDED = -1000  # a `dur` of -1, as Perfetto writes it, or none at all
 _LATEST_US = 2**52  # the year 2112. The difference of two such times still fits int64 nanoseconds.
 _EXACT_US = 2**41  # below this, a float of microseconds holds every nanosecond
 _FLOATS = msgspec.json.Decoder(list[float], strict=False)
+_FIRST_MARK = re.compile(rb"[^ \t\r\n,]")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -47,27 +50,35 @@ class Event(msgspec.Struct, gc=False):
     gpulane_detail: tuple[int, ...] | None = None
 
 
-class PlainEvent(Event, gc=False):
-    """Quicker to read, and as good where no slice states a flow and floats hold the times: for 25 days from zero."""
+class LateEvent(Event, gc=False):
+    """Quicker to read, and as good where no slice states a flow and floats hold the durations: up to 25 days."""
 
-    ts: float = 1e300  # type: ignore[assignment]
     dur: float = -1.0  # type: ignore[assignment]
     bind_id: None = None
 
 
+class PlainEvent(LateEvent, gc=False):
+    """Quicker still, where floats hold the times too."""
+
+    ts: float = 1e300  # type: ignore[assignment]
+
+
 class TooLate(Exception):
-    """For a PlainEvent."""
+    """For a float to hold the time exactly."""
 
 
-_DECODERS = {kind: msgspec.json.Decoder(list[kind]) for kind in (Event, PlainEvent)}  # type: ignore[valid-type]
+QUICKEST_FIRST = (PlainEvent, LateEvent, Event)
+_DECODERS = {kind: msgspec.json.Decoder(list[kind]) for kind in QUICKEST_FIRST}  # type: ignore[valid-type]
 
 
-def decoded_list(text: bytes, kind: type[Event] = Event) -> list[Event] | None:
+def decoded_list(text: bytes | memoryview, kind: type[Event] = Event) -> list[Event] | None:
     """None unless the text is just valid events and the commas between them."""
+    first = _FIRST_MARK.search(text)
+    listed = b"".join([b"[", text[first.start() :] if first else b"", b"]"])
     try:
-        if not text.isascii():
-            text.decode()  # `args` are passed over unchecked
-        return _DECODERS[kind].decode(b"".join([b"[", text.lstrip(b" \t\r\n,"), b"]"]))
+        if not listed.isascii():
+            listed.decode()  # `args` are passed over unchecked
+        return _DECODERS[kind].decode(listed)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
 
@@ -84,8 +95,11 @@ def floats(values: Sequence[float]) -> Array:
     return np.frombuffer(struct.pack(f"{len(values)}d", *values))
 
 
-def picked(items: list[Any], indices: Ints) -> list[Any]:
-    return items if len(indices) == len(items) else [items[index] for index in indices.tolist()]
+def picked(events: list[Event], chosen: Array) -> list[Event]:
+    count = np.count_nonzero(chosen)
+    if 8 * count < len(events):
+        return [events[index] for index in np.flatnonzero(chosen).tolist()]
+    return events if count == len(events) else [*compress(events, chosen.tobytes())]
 
 
 def text_of(value: Any) -> str:

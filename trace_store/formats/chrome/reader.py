@@ -14,7 +14,7 @@ import numpy as np
 
 from trace_store.arrays import Lookup, grouped, joined
 from trace_store.formats.chrome import arguments, flows, own, vendors
-from trace_store.formats.chrome.batch import Batch, Kind, Reach
+from trace_store.formats.chrome.batch import ARRIVES, LEAVES, Batch, Kind, Reach
 from trace_store.formats.chrome.commands import Commands, as_commands
 from trace_store.formats.chrome.events import NEVER_ENDED, Scalar, as_object, digest, text_of
 from trace_store.formats.chrome.lookup import Numbering, for_distinct
@@ -178,8 +178,7 @@ class _Reader:
         self._bind_flows(events, tracks)
 
         def facts(indices: Ints) -> tuple[Ints, Ints]:
-            texts = arguments.unpacked(events.batch.heap, events.batch.details[events.indices[indices]])
-            return vendors.correlations_and_bytes(texts)
+            return vendors.correlations_and_bytes(events.batch.heap, events.batch.details[events.indices[indices]])
 
         finished, on_queue = durations != NEVER_ENDED, self._is_queue(tracks) != 0
         self._source.count(_BACKWARDS, np.count_nonzero(finished & (durations < 0)))
@@ -189,7 +188,9 @@ class _Reader:
             self._commands.add_calls(table.take(calls), facts(calls)[0])
         stated = events.columns.get("stated", np.False_)
         if len(indices := np.flatnonzero(on_queue & finished & stated)):
-            self._commands.add_own(as_commands(table.take(indices)), events.columns["extras"][indices])
+            self._commands.add_own(
+                as_commands(table.take(indices)), events.columns["extras"][np.cumsum(stated)[indices] - 1]
+            )
         if len(indices := np.flatnonzero(on_queue & finished & ~stated)):
             commands = as_commands(table.take(indices))
             commands["call"], commands["bytes"] = facts(indices)
@@ -256,7 +257,7 @@ class _Reader:
             words = [self._name(label), text_of(instance), "" if key == "value" else text_of(key)]
             return self._track_in_process(thread, " ".join(filter(None, words)) or "Counter", "counter")
 
-        if len(of := events.columns["event"]):
+        if len(of := np.repeat(np.arange(len(events.times)), events.columns["values"])):
             tracks = for_distinct(track, events.threads[of], events.labels[of], events.batch.numbers["series"])
             self._writer.add(rows(SAMPLE, track=tracks, start=events.times[of], value=events.columns["value"]))
 
@@ -277,10 +278,14 @@ class _Reader:
         self._steps.append(steps)
 
     def _bind_flows(self, events: _Events, tracks: Ints) -> None:
-        if "bind_id" in events.columns:
-            ids, leaves, arrives = (events.columns[name] for name in ("bind_id", "leaves", "arrives"))
-            steps = rows(flows.STEP, group=ids, time=events.times, track=tracks, leaves=leaves, arrives=arrives)
-            self._bound_steps.append(steps[(leaves | arrives) & (tracks != NO_TRACK)])
+        if len(ids := events.columns["bind_id"]):
+            bound = np.flatnonzero(events.columns["sides"])
+            sides = {
+                "leaves": events.columns["sides"][bound] & LEAVES,
+                "arrives": events.columns["sides"][bound] & ARRIVES,
+            }
+            steps = rows(flows.STEP, group=ids, time=events.times[bound], track=tracks[bound], **sides)
+            self._bound_steps.append(steps[steps["track"] != NO_TRACK])
 
     def _finish_slices(self) -> None:
         for begins, ends in pairs(self._halves, self._source):

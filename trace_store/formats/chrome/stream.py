@@ -15,7 +15,7 @@ import numpy as np
 
 from trace_store.formats.chrome.batch import Batch
 from trace_store.formats.chrome.events import Event, decoded_list
-from trace_store.formats.chrome.structure import Refusal, check_depths, check_nesting, structure_of
+from trace_store.formats.chrome.structure import GAP, Refusal, check_depths, check_nesting, structure_of
 from trace_store.formats.chrome.workers import LocalWorker, Worker
 from trace_store.formats.source import Flaw, Source
 
@@ -36,9 +36,7 @@ _UNREAD = Flaw("unread", "Skipped unreadable bytes before or after the list of e
 _EVENT = msgspec.json.Decoder(Event)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _LIST_KEY = re.compile(rb'"traceEvents"[\0- ]*:[\0- ]*\[')
-# Probably the gap between two events. Only decoding proves it, since it could be inside one.
-_GAP = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id)")')
-_LAST_GAP = re.compile(rb"(?s:.*)\}(" + _GAP.pattern + rb")")
+_LAST_GAP = re.compile(rb"(?s:.*)\}(" + GAP.pattern + rb")")
 _CLOSE = re.compile(rb'\][\0- ]*(?:\Z|\}|,[\0- ]*(?:"|\Z))')
 
 
@@ -72,7 +70,7 @@ class EventStream:
                 waiting = len(self._text)
                 events, closed = self._take_carefully()
                 if events:
-                    yield local, local.encoder.encode(events)
+                    yield local, local.encoder.batch([local.encoder.piece(events)])
                 if closed:
                     self._read_trailer()
                     return
@@ -116,7 +114,7 @@ class EventStream:
 
     def _take_clean(self, idle: deque[LocalWorker | Worker]) -> Iterator[tuple[object, Batch]]:
         """Goes on for as long as the text can be cut by guessing, and decodes without repair."""
-        busy: deque[tuple[LocalWorker | Worker, bytes]] = deque()
+        busy: deque[tuple[LocalWorker | Worker, memoryview]] = deque()
 
         def keep_busy() -> None:
             # Text that has no gap is left for the careful way, which knows whether the list has closed.
@@ -124,7 +122,7 @@ class EventStream:
                 self._read_more()
                 if (gap := _LAST_GAP.match(self._text)) is None:
                     return
-                chunk, self._text = self._text[: gap.start(1)], self._text[gap.start(1) :]
+                chunk, self._text = memoryview(self._text)[: gap.start(1)], self._text[gap.start(1) :]
                 idle[0].send(chunk)
                 busy.append((idle.popleft(), chunk))
 
@@ -156,9 +154,8 @@ class EventStream:
         if not stops and close is None:
             return self._take_hidden(), False
         for index, (start, stop) in enumerate(zip(starts, stops, strict=False)):
-            if text[stop - 1] == ord("]") and text[start] == ord(
-                "{"
-            ):  # an event that lacks a brace took the list's end
+            # An event that lacks a brace takes the list's end.
+            if text[start] == ord("{") and text[stop - 1] == ord("]"):
                 close, stops = stop - 1, [*stops[:index], stop - 1]
                 break
 
@@ -176,7 +173,7 @@ class EventStream:
         """When no more text will help: the events that a lone quote or bracket before them hides."""
         text = self._text
         if self._ended or len(text) > MOST_EVENT_BYTES:
-            first, last = _GAP.search(text), _LAST_GAP.match(text)
+            first, last = GAP.search(text), _LAST_GAP.match(text)
             if first and last and text.find(b'"ts"', first.end()) >= 0:
                 self._text = text[last.end() :]
                 return self._salvage(text[: last.start(1)])
@@ -187,7 +184,7 @@ class EventStream:
         text = self._as_utf8(text.strip(BLANK + b","))
         if event := self._repaired(text):
             return [event]
-        found = [self._repaired(piece) for piece in _GAP.split(text)]
+        found = [self._repaired(piece) for piece in GAP.split(text)]
         self._source.count(_DAMAGED, sum(event is None for event in found))
         return [*filter(None, found)]
 

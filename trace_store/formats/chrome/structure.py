@@ -1,5 +1,6 @@
 """Finds the strings and brackets of JSON text without parsing it."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from trace_store.model import Array, Ints
 
 MOST_NESTING = 200
+# Probably the gap between two events. Only decoding proves it, since it could be inside one.
+GAP = re.compile(rb'(?<=\})\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id)")')
 _STEPS = np.zeros(256, np.int8)
 _STEPS[list(b"{[")], _STEPS[list(b"}]")] = 1, -1
 

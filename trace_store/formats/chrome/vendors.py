@@ -4,8 +4,10 @@ import re
 from enum import IntEnum
 
 import msgspec
+import numpy as np
 
 from trace_store.arrays import ints
+from trace_store.formats.chrome.arguments import listed
 from trace_store.formats.chrome.events import Scalar, id_numbers, identity
 from trace_store.model import NO_TIME, Category, Ints
 
@@ -107,19 +109,26 @@ class _Facts(msgspec.Struct, gc=False):
 _FACTS = msgspec.json.Decoder(list[_Facts])
 
 
-def correlations_and_bytes(args: list[bytes]) -> tuple[Ints, Ints]:
-    """For calls and commands: the id that ties the two together, or NO_TIME, and the bytes moved, or 0."""
-    facts = _facts(args)
-    ids = [fact.id if fact.correlation is None else fact.correlation for fact in facts]
-    sizes = [fact.bytes and identity(fact.bytes) for fact in facts]
-    return (
-        id_numbers([NO_TIME if found is None else found for found in ids]),
-        ints([size if isinstance(size, int) and 0 <= size < 2**63 else 0 for size in sizes]),
-    )
+def correlations_and_bytes(words: Ints, offsets: Ints) -> tuple[Ints, Ints]:
+    """From the packed args of calls and commands: the id that ties them, or NO_TIME, and the bytes moved, or 0."""
+    ids, sizes, has_args = np.full(len(offsets), NO_TIME), np.zeros(len(offsets), np.int64), offsets >= 0
+    facts = _facts(words, offsets[has_args])
+    stated = [
+        fact.correlation if fact.correlation is not None else NO_TIME if fact.id is None else fact.id for fact in facts
+    ]
+    ids[has_args] = id_numbers(stated)
+    sizes[has_args] = ints([_size(fact.bytes) if fact.bytes else 0 for fact in facts])
+    return ids, sizes
 
 
-def _facts(args: list[bytes]) -> list[_Facts]:
+def _size(stated: Scalar) -> int:
+    size = identity(stated)
+    return size if isinstance(size, int) and 0 <= size < 2**63 else 0
+
+
+def _facts(words: Ints, offsets: Ints) -> list[_Facts]:
     try:
-        return _FACTS.decode(b"[" + b",".join(args) + b"]")
+        return _FACTS.decode(listed(words, offsets))
     except msgspec.ValidationError:
-        return [_Facts()] if len(args) == 1 else [_facts([one])[0] for one in args]
+        halves = np.array_split(offsets, 2)
+        return [_Facts()] if len(offsets) == 1 else _facts(words, halves[0]) + _facts(words, halves[1])

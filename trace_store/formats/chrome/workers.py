@@ -13,11 +13,12 @@ from multiprocessing.connection import Connection
 
 from trace_store.errors import GpulaneError
 from trace_store.formats.chrome.batch import Batch, Encoder
-from trace_store.formats.chrome.events import Event, PlainEvent, TooLate, decoded_list
-from trace_store.formats.chrome.structure import Refusal
+from trace_store.formats.chrome.events import QUICKEST_FIRST, TooLate, decoded_list
+from trace_store.formats.chrome.structure import GAP, Refusal
 
 # Otherwise glibc hands each chunk's memory back to the kernel, only to fault it in again.
 _TUNING = {"MALLOC_TRIM_THRESHOLD_": str(64 << 20), "MALLOC_MMAP_THRESHOLD_": str(16 << 20)}
+PIECE_BYTES = 3 << 16  # few enough events for their objects to stay in the processor's cache
 _SOCKET_BYTES = 1 << 22  # room for a whole chunk, as far as the system allows
 
 
@@ -26,20 +27,30 @@ class LocalWorker:
 
     def __init__(self, own: bool) -> None:
         self.encoder = Encoder(own)
-        self._text = b""
-        self._kind: type[Event] = PlainEvent
+        self._text = memoryview(b"")
+        self._kinds = list(QUICKEST_FIRST)
 
-    def send(self, text: bytes) -> None:
+    def send(self, text: memoryview) -> None:
         self._text = text
 
     def receive(self) -> Batch | None:
-        with suppress(Refusal, TooLate):  # the careful way meets a refusal again
-            if events := decoded_list(self._text, self._kind):
-                return self.encoder.encode(events)
-        if self._kind is Event:
-            return None
-        self._kind = Event
-        return self.receive()
+        text, pieces, start, stop = self._text, [], 0, 0
+        while stop < len(text):
+            gap = GAP.search(text, stop + max(PIECE_BYTES, stop - start))
+            stop = gap.start() if gap else len(text)
+            if piece := self._piece(text[start:stop]):  # or else the gap may be inside an event
+                pieces.append(piece)
+                start = stop
+        return self.encoder.batch(pieces) if start == len(text) else None
+
+    def _piece(self, text: memoryview) -> Batch | None:
+        for place, kind in enumerate(self._kinds):
+            with suppress(Refusal, TooLate):  # the careful way meets a refusal again
+                if events := decoded_list(text, kind):
+                    piece = self.encoder.piece(events)
+                    del self._kinds[:place]
+                    return piece
+        return None
 
 
 class Worker:
@@ -56,7 +67,7 @@ class Worker:
                 start_new_session=True,  # Ctrl+C is for the parent, whose end ends this too
             )
 
-    def send(self, text: bytes) -> None:
+    def send(self, text: memoryview) -> None:
         with suppress(ConnectionError):  # `receive` tells
             self._connection.send_bytes(text)
 
@@ -79,5 +90,5 @@ def serve(own: bool) -> None:
     worker = LocalWorker(own)
     with Connection(os.dup(0)) as connection, suppress(EOFError, OSError):
         while True:
-            worker.send(connection.recv_bytes())
+            worker.send(memoryview(connection.recv_bytes()))
             connection.send(worker.receive())

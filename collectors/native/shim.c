@@ -42,7 +42,11 @@ static void load(void) {
 
 static const struct dispatch *traced(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    static bool is_loaded;  // spares every later call one into libc
+    if (!__atomic_load_n(&is_loaded, __ATOMIC_ACQUIRE)) {
+        pthread_once(&once, load);
+        __atomic_store_n(&is_loaded, true, __ATOMIC_RELEASE);
+    }
     return &table.dispatch;
 }
 

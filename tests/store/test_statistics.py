@@ -2,6 +2,7 @@ import io
 import math
 from collections import defaultdict
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +12,14 @@ from hypothesis import strategies as st
 import gpulane
 from benchmarks import synthetic
 from trace_store import overview
-from trace_store.analysis import range_scan, search
+from trace_store.analysis import range_scan, search, statistics
 from trace_store.analysis.statistics import range_statistics
 from trace_store.analysis.statistics_table import PERCENTILES
 from trace_store.csv_text import write_csv
 from trace_store.data import TraceData
 from trace_store.model import COMMAND, MARKER, NO_TIME, NO_TRACK, SLICE, UNTIMED, Category, Track, rows
-from trace_store.overview import launchers, summaries, summary_tree
+from trace_store.overview import lane_search, launchers, summaries, summary_tree
+from trace_store.strings import StringTable
 from trace_store.writer import TraceWriter
 
 EPOCH = 1_712_195_495_406_752_797
@@ -27,13 +29,14 @@ QUEUES = {"gpu / q0": "gpu", "gpu / q1": "gpu", "cpu / q2": "cpu", "q3": None}
 
 
 @contextmanager
-def tiny_index(bucket_rows, exact_rows=0):
+def tiny_index(bucket_rows, exact_rows=0, block_rows=50):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(summaries, "FEWEST_BUCKET_ROWS", bucket_rows)
         patch.setattr(summaries, "CHUNK_ROWS", 37)
         patch.setattr(launchers, "BLOCK_ROWS", 16)
         patch.setattr(launchers, "_PIECE_ROWS", 5)
-        patch.setattr(range_scan, "_BLOCK_ROWS", 50)
+        patch.setattr(lane_search, "BLOCK_ROWS", block_rows)
+        patch.setattr(statistics, "_FEW_NAMES", block_rows // 40)
         patch.setattr(range_scan, "EXACT_ROWS", exact_rows)
         for module in (summaries, summary_tree):
             patch.setattr(module, "FAN_OUT", 3)
@@ -165,7 +168,7 @@ def check(data, low, high):
     ranges=st.lists(st.tuples(st.integers(-12, 160), st.integers(0, 200), st.integers(0, 1)), min_size=3, max_size=3),
 )
 def test_statistics_agree_with_brute_force(tmp_path_factory, seed, count, tick, bucket_rows, exact_rows, ranges):
-    with tiny_index(bucket_rows, exact_rows):
+    with tiny_index(bucket_rows, exact_rows, (3, 50, 200)[seed % 3]):
         data = random_trace(tmp_path_factory.mktemp("t"), seed, count, tick)
         assert check(data, None, None).exact == (exact_rows >= len(data.start))
         for start, length, nudge in ranges:
@@ -177,13 +180,12 @@ def test_statistics_agree_with_brute_force(tmp_path_factory, seed, count, tick, 
     seed=st.integers(0, 10_000),
     count=st.sampled_from([0, 1, 7, 60]),
     bucket_rows=st.sampled_from([2, 5, 30]),
-    few_lanes=st.sampled_from([0, 256]),
+    block_rows=st.sampled_from([3, 50, 200]),
     text=st.sampled_from(["", "u", "STEP", "nothing"]),
 )
-def test_search_agrees_with_brute_force(tmp_path_factory, seed, count, bucket_rows, few_lanes, text):
-    with tiny_index(bucket_rows), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(search, "_FEW_LANES", few_lanes)
-        patch.setattr(search, "_MOST_KEPT_ROWS", 10)
+def test_search_agrees_with_brute_force(tmp_path_factory, seed, count, bucket_rows, block_rows, text):
+    with tiny_index(bucket_rows, 0, block_rows), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(search, "PART_ROWS", 10)
         data = random_trace(tmp_path_factory.mktemp("t"), seed, count, 1)
         starts, names = [*data.start, *data.marker_start], [*data.name, *data.marker_name]
         expected = sorted((int(starts[row]), row) for row, name in enumerate(names) if text.lower() in data.names[name])
@@ -211,6 +213,13 @@ def test_names_match_exactly_by_substring_or_by_regex(tmp_path):
     assert matching("^S|t$", "regex") == ["step", "sum", "wait"]
     with pytest.raises(gpulane.GpulaneError, match="not a valid regular expression"):
         matching("(", "regex")
+
+
+@given(st.lists(st.text("aAßs\0\n", max_size=3), max_size=8), st.text("aSß\0\n", max_size=2))
+def test_names_match_as_python_would_match_them(names, text):
+    data = SimpleNamespace(names=StringTable.of(names))
+    assert search.match_names(data, text, "exact").tolist() == [name == text for name in names]
+    assert search.match_names(data, text).tolist() == [text.casefold() in name.casefold() for name in names]
 
 
 def test_a_rebuilt_index_gives_the_same_figures(tmp_path, monkeypatch):

@@ -1,44 +1,61 @@
-"""Splits a range into whole buckets, which the index has summed up, and the slices that must be read one by one."""
+"""Splits a range into whole buckets, which the index has summed up, and the slices that must be read one by one.
+
+Nothing is read or summed until it is asked for: a window shows a few rows of one table.
+"""
+
+from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
 from trace_store.arrays import expand_ranges
 from trace_store.data import TraceData
 from trace_store.model import Array, Ints
-from trace_store.overview.lane_search import first_starting, with_running
+from trace_store.overview.lane_search import first_starting, row_blocks, with_running
 from trace_store.overview.summary_tree import SummaryTree
-from trace_store.overview.tally import Tally, command_events, slice_events
+from trace_store.overview.tally import Block, Tally, measured
 from trace_store.overview.usage import Owners, busy_times
 
 # A range with no more slices than this is read in full, and so has exact percentiles.
 EXACT_ROWS = 500_000
-_BLOCK_ROWS = 1 << 15  # small enough to stay in the processor's cache
-
-
-def _blocks(rows: Ints) -> list[Ints]:
-    return np.array_split(rows, 1 + len(rows) // _BLOCK_ROWS)
 
 
 class RangeScan:
-    """`tally` covers the whole range. `names` and `took` are the measured slices that were read one by one."""
-
     def __init__(self, data: TraceData, start_ns: int, end_ns: int, only: Ints | None = None) -> None:
         """With `only`, just those rows are read, which must touch the range, and there is no `usage`."""
         self._data, self._start_ns, self._end_ns = data, start_ns, end_ns
-        self.tree = SummaryTree(data.overview)
+        self.tree, self._tally = SummaryTree(data.overview), Tally(data)
         self._buckets = range(0)
-        self._rows = self._split() if only is None else only
+        self._names: Ints | None = None
+        self._blocks = self._split() if only is None else [*self._clipped(only)]
         self.cells = self.tree.cells(self._buckets)
 
-        self.tally = Tally(data)
-        for node in self.tree.nodes(self.cells):
-            self.tree.add_node(self.tally, node)
-        is_command = self._rows < data.command_count
-        self._runs: list[tuple[Ints, Ints, Ints]] = []  # the lanes, starts and ends of commands
-        measured = [self._add_commands(rows) for rows in _blocks(self._rows[is_command])]
-        for rows in _blocks(self._rows[~is_command]):
-            measured.append(self.tally.add_slices(slice_events(data, rows, self._clipped(rows)[1])))
-        self.names, self.took = (np.concatenate(column) for column in zip(*measured, strict=True))
+    def narrowed(self, names: Ints) -> "RangeScan":
+        """To the slices of those names, which are in order. It knows nothing of what they hold or launch."""
+        wanted, scan = np.zeros(len(self._data.names), bool), copy(self)
+        wanted[names] = True
+        scan._names, scan._tally, scan._blocks = names, Tally(self._data), []
+        for block in self._blocks:
+            if (own := wanted.take(block["name"])).all():
+                scan._blocks.append(block)
+            elif own.any():
+                scan._blocks.append(block.part(np.flatnonzero(own)))
+        return scan
+
+    def sums(self, *fields: str) -> list[Ints]:
+        """Over the whole range, by name id."""
+        if missing := [field for field in fields if field not in self._tally]:
+            for node in self.tree.nodes(self.cells):
+                self.tree.add_node(self._tally, node, missing, self._names)
+            for block in self._blocks:
+                self._tally.add(block, block.are_commands, missing)
+        return [self._tally[field] for field in fields]
+
+    def measured(self) -> tuple[Array, Ints]:
+        """The names and durations of the timed slices that are in no cell."""
+        none = self._data.name[:0], np.empty(0, np.int64)
+        names, took = zip(none, *(measured(block, block.are_commands) for block in self._blocks), strict=True)
+        return np.concatenate(names), np.concatenate(took)
 
     def usage(self, owners: Owners) -> tuple[Ints, Ints]:
         """The count of commands and the busy time, by owner."""
@@ -49,7 +66,11 @@ class RangeScan:
             busy += before[self._buckets.stop] - before[self._buckets.start]
             edges = self.tree.edges
             windows = [(self._start_ns, edges[self._buckets.start]), (edges[self._buckets.stop], self._end_ns)]
-        lanes, start, end = (np.concatenate(column) for column in zip(*self._runs, strict=True))
+        lanes, start, took = (
+            np.concatenate([counts[:0], *(block[column] for block in self._blocks if block.are_commands)])
+            for column in ("lane", "start", "took")
+        )
+        end = start + took
         for low, high in windows:
             own = np.flatnonzero((start < high) & (end > low))
             own_lanes, starts, ends = lanes[own], np.maximum(start[own], low), np.minimum(end[own], high)
@@ -60,53 +81,54 @@ class RangeScan:
         return counts, busy
 
     def find(self, name: int, took: int) -> int:
-        """The row of a measured slice with that name and clipped duration, which must be the name's longest."""
-        data, tree = self._data, self.tree
-        if len(found := self._having(self._rows, name, took)):
-            return int(found[0])
-        for cell in self.cells:
-            names = tree.entries(cell, "slices", "name")
-            at = names.searchsorted(names.dtype.type(name))
-            if at < len(names) and names[at] == name and tree.entries(cell, "slices", "longest")[at] == took:
-                rows = expand_ranges(*(first_starting(data, edge) for edge in tree.edges[cell // 2 :][:2]))
-                if len(found := self._having(rows, name, took)):
-                    return int(found[0])
+        """The row of a timed slice with that name and clipped duration, which must be the name's longest."""
+        for block in self._blocks_holding(name, took):
+            found = (block["name"] == name) & (block["took"] == took) & (block["timed"] if block.are_commands else True)
+            if found.any():
+                return int(block["row"][found.argmax()])
         raise LookupError("the index does not match the slices")
 
-    def _add_commands(self, rows: Ints) -> tuple[Array, Ints]:
-        start, took, whole = self._clipped(rows)
-        events = command_events(self._data, rows, took)
-        events["bytes"] = moved = events["bytes"].astype(np.int64)
-        cut = np.flatnonzero(took < whole)
-        moved[cut] = np.rint(moved[cut] * (took[cut] / whole[cut]))
-        self._runs.append((self._data.lane_of(rows), start, start + events["took"]))
-        return self.tally.add_commands(events)
+    def _blocks_holding(self, name: int, took: int) -> Iterator[Block]:
+        data, tree = self._data, self.tree
+        yield from self._blocks
+        for cell in self.cells:
+            if took in tree.entries(cell, "slices", "longest")[tree.places(cell, "slices", np.array([name]))]:
+                rows = expand_ranges(*(first_starting(data, edge) for edge in tree.edges[cell // 2 :][:2]))
+                yield from self._clipped(rows[data.name[rows] == name])
 
-    def _having(self, rows: Ints, name: int, took: int) -> Ints:
-        rows = rows[self._data.name[rows] == name]
-        rows = rows[self._clipped(rows)[1] == took]
-        measured = rows >= self._data.command_count
-        measured[~measured] = self._data.status[rows[~measured]] == 0
-        return np.compress(measured, rows)
+    def _clipped(self, rows: Ints) -> Iterator[Block]:
+        """For rows that may reach beyond the range."""
+        data = self._data
+        for are_commands in (True, False):
+            block = Block(data, rows[(rows < data.command_count) == are_commands], are_commands)
+            whole, end = block["took"], np.minimum(block["start"] + block["took"], self._end_ns)
+            block["start"] = np.maximum(block["start"], self._start_ns)
+            block["took"] = took = np.maximum(end - block["start"], 0)
+            if are_commands:
+                block["bytes"] = moved = block["bytes"].astype(np.int64)
+                cut = np.flatnonzero(took < whole)
+                moved[cut] = np.rint(moved[cut] * (took[cut] / whole[cut]))
+            yield block
 
-    def _clipped(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
-        """Clipped starts, clipped durations and whole durations."""
-        start, whole = self._data.start.take(rows), self._data.duration(rows)
-        end = np.minimum(start + whole, self._end_ns)
-        np.maximum(start, self._start_ns, out=start)
-        return start, end - start, whole
-
-    def _split(self) -> Ints:
+    def _split(self) -> list[Block]:
         data, edges = self._data, self.tree.edges
         stop_ns = self._end_ns + (self._end_ns == data.end_ns)  # the trace's last instant belongs to it
-        first = with_running(data, self._start_ns, first_starting(data, self._start_ns), data.lane_first[:-1])
-        stop = first_starting(data, stop_ns)
+        starting, stop = first_starting(data, self._start_ns), first_starting(data, stop_ns)
+        first = with_running(data, self._start_ns, starting, data.lane_first[:-1])
+        ending = with_running(data, self._end_ns, stop, starting)
         self._lane_counts = stop - first
-        self._buckets = range(np.searchsorted(edges, self._start_ns), np.searchsorted(edges, stop_ns, "right") - 1)
-        if self._lane_counts.sum() <= EXACT_ROWS or not self._buckets:
-            self._buckets = range(0)
-            return expand_ranges(first, stop)
-        low, high = int(edges[self._buckets.start]), int(edges[self._buckets.stop])
-        left = first_starting(data, low)
-        right = with_running(data, high, first_starting(data, high), left)
-        return np.concatenate([expand_ranges(first, left), self.tree.long_rows(low, high), expand_ranges(right, stop)])
+        # Lanes are free of overlap, so in each at most one slice crosses each end.
+        crossing, runs = [first[first < starting], ending[ending < stop]], [(starting, ending)]
+        buckets = range(np.searchsorted(edges, self._start_ns), np.searchsorted(edges, stop_ns, "right") - 1)
+        if self._lane_counts.sum() > EXACT_ROWS and buckets:
+            self._buckets, low, high = buckets, int(edges[buckets.start]), int(edges[buckets.stop])
+            left = first_starting(data, low)
+            right = with_running(data, high, first_starting(data, high), left)
+            crossing.append(self.tree.long_rows(low, high))
+            runs = [(starting, np.minimum(left, ending)), (np.minimum(right, ending), ending)]
+        blocks = [*self._clipped(np.concatenate(crossing))]
+        queue_lanes = int(data.lane_first.searchsorted(data.command_count))
+        for lanes, are_commands in ((slice(queue_lanes), True), (slice(queue_lanes, None), False)):
+            for first, stop in runs:
+                blocks += [Block(data, rows, are_commands) for rows in row_blocks(first[lanes], stop[lanes])]
+        return blocks

@@ -1,39 +1,53 @@
 """Finds slices and markers by name, and lists them in time order."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from trace_store.analysis.kernel_choice import KernelChoice, split_filters
-from trace_store.arrays import expand_ranges
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.model import Array, Ints
-from trace_store.overview.lane_search import first_starting
+from trace_store.overview.lane_search import first_starting, row_blocks
 from trace_store.overview.summary_tree import SummaryTree
 
 Mode = Literal["exact", "substring", "regex", "filter"]
-_FEW_LANES = 256  # up to here, a loop over lanes is quicker than listing every row
-_MOST_KEPT_ROWS = 2_000_000
+PART_ROWS = 1 << 20
+_END, _STAND_IN = 0, 1  # the byte after each name in a listing, and what stands for it within a name
 
 
 def match_names(data: TraceData, text: str, mode: Mode = "substring") -> Array:
     """A boolean for each name id. Substrings and expressions ignore case; an empty substring matches everything."""
     if mode == "filter":
         return KernelChoice(data, split_filters(text)).names
+    names = data.names
+    listing = np.insert(np.maximum(names.data, _STAND_IN), names.offsets[1:], _END).tobytes().decode(errors="replace")
     if mode == "regex":
         try:
             search = re.compile(text, re.IGNORECASE).search
         except (re.error, OverflowError, RecursionError) as error:
             raise GpulaneError(f"not a valid regular expression: {error}") from error
-        return np.array([search(name) is not None for name in data.names.all], bool)
+        return np.fromiter(map(bool, map(search, listing.split(chr(_END)))), bool, len(names))
+    text = text.replace(chr(_END), chr(_STAND_IN))
     if mode == "exact":
-        return np.array([name == text for name in data.names.all], bool)
-    folded = text.casefold()
-    return np.array([folded in name.casefold() for name in data.names.all], bool)
+        return _holding(f"{_END:c}{listing}", f"{_END:c}{text}{_END:c}")
+    return _holding(f"{_END:c}{listing.casefold()}", text.casefold()) if text else np.ones(len(names), bool)
+
+
+def _holding(listing: str, text: str) -> Array:
+    """For each name, whether the text begins in it, or at the end of the one before."""
+    letters, wanted = np.frombuffer(listing.encode(), np.uint8), text.encode(errors="replace")
+    begins = np.zeros(len(letters), bool)
+    places = np.flatnonzero(letters[: max(0, len(letters) - len(wanted) + 1)] == wanted[0])
+    for offset, letter in enumerate(wanted[1:], 1):
+        places = places[letters[offset:][places] == letter]
+    begins[places] = True
+    found: Array = np.logical_or.reduceat(begins, np.flatnonzero(letters == _END))[:-1]
+    return found
 
 
 class Matches:
@@ -51,26 +65,44 @@ class Matches:
         markers = np.flatnonzero(names.take(data.marker_name))
         markers = markers[np.argsort(data.marker_start[markers], kind="stable")]
         self._markers = len(data.start) + markers
-        self._marker_cuts = [0, *data.marker_start[markers].searchsorted(tree.edges[1:-1]).tolist(), len(markers)]
+        self._marker_starts = data.marker_start[markers]
+        self._marker_cuts = [*self._marker_starts.searchsorted(tree.edges[:-1]).tolist(), len(markers)]
         self._node_counts: dict[int, int] = {}
-        self._recent: dict[int, Ints] = {}
+        self._bucket = 0  # the last that was looked at, since the next step seldom leaves it
         self._cuts = lru_cache(4)(lambda bucket: first_starting(data, int(tree.edges[bucket])))
         self.count = self._before(tree.buckets)
 
     def page(self, position: int, count: int) -> Ints:
         """The rows of up to `count` matches, from that position on."""
-        parts, stop = [np.empty(0, np.int64)], min(position + count, self.count)
+        return np.concatenate([np.empty(0, np.int64), *self.parts(position, count)])
+
+    def parts(self, position: int, count: int) -> Iterator[Ints]:
+        """A page, in parts that each take little time. The matches of a rare name are spread over the whole trace."""
+        stop, found, read = min(position + count, self.count), [], 0
         while position < stop:
-            bucket = bisect_right(range(self._tree.buckets), position, key=self._before) - 1
-            before = self._before(bucket)
-            parts.append(self._rows(bucket)[position - before : stop - before])
-            position = self._before(bucket + 1)
-        return np.concatenate(parts)
+            if not self._before(self._bucket) <= position < self._before(self._bucket + 1):
+                self._bucket = bisect_right(range(self._tree.buckets), position, key=self._before) - 1
+            before, after = self._before(self._bucket), self._before(self._bucket + 1)
+            found.append(self._ranked(self._bucket, position - before, min(stop, after) - before))
+            position, read = after, read + len(self._data.start) // self._tree.buckets
+            if position >= stop or read >= PART_ROWS:
+                yield np.concatenate(found)
+                found, read = [], 0
 
     def position(self, time_ns: int, row: int = -1) -> int:
         """How many matches come before that time and row; so for a match, its own position."""
-        bucket = min(max(bisect_right(self._tree.edges, time_ns) - 1, 0), self._tree.buckets - 1)
-        return self._before(bucket) + bisect_left(self._rows(bucket), (time_ns, row), key=self._key)
+        data, edges = self._data, self._tree.edges
+        if not edges[0] <= time_ns < edges[-1]:
+            return self.count * (time_ns >= int(edges[-1]))
+        self._bucket = bucket = bisect_right(edges, time_ns) - 1
+        stop = first_starting(data, time_ns)
+        if row >= 0:
+            stop = np.clip(row, stop, first_starting(data, time_ns + 1))
+        blocks = row_blocks(self._cuts(bucket), stop)
+        slices = sum(int(np.count_nonzero(self.names.take(data.name[rows]))) for rows in blocks)
+        earlier, tied = self._marker_starts.searchsorted(np.array([time_ns, time_ns + 1])).tolist()
+        markers = earlier + int(self._markers[earlier:tied].searchsorted(row)) - self._marker_cuts[bucket]
+        return self._before(bucket) + slices + int(markers)
 
     def next(self, time_ns: int, row: int = -1) -> int | None:
         """The row of the first match after that time and row, wrapping round. None if nothing matches."""
@@ -78,10 +110,6 @@ class Matches:
 
     def previous(self, time_ns: int, row: int = -1) -> int | None:
         return self._at(self.position(time_ns, row) - 1)
-
-    def _key(self, row: int) -> tuple[int, int]:
-        slices = len(self._data.start)
-        return int(self._data.start[row] if row < slices else self._data.marker_start[row - slices]), row
 
     def _at(self, position: int) -> int | None:
         return int(self.page(position % self.count, 1)[0]) if self.count else None
@@ -97,20 +125,16 @@ class Matches:
             self._node_counts[node] = int((counts * self.names.take(names)).sum())
         return self._node_counts[node]
 
-    def _rows(self, bucket: int) -> Ints:
-        if bucket not in self._recent:
-            data = self._data
-            first, stop = self._cuts(bucket), self._cuts(bucket + 1)
-            if len(first) > _FEW_LANES:
-                rows = expand_ranges(first, stop)
-                rows = rows[self.names.take(data.name.take(rows))]
-            else:
-                lanes = zip(first.tolist(), stop.tolist(), strict=True)
-                found = (low + np.flatnonzero(self.names.take(data.name[low:high])) for low, high in lanes)
-                rows = np.concatenate([first[:0], *found])
-            markers = self._markers[self._marker_cuts[bucket] : self._marker_cuts[bucket + 1]]
-            starts = np.concatenate([data.start[rows], data.marker_start[markers - len(data.start)]])
-            self._recent[bucket] = np.concatenate([rows, markers])[np.argsort(starts, kind="stable")]
-            while len(self._recent) > 2 and sum(map(len, self._recent.values())) > _MOST_KEPT_ROWS:
-                del self._recent[next(iter(self._recent))]
-        return self._recent[bucket]
+    def _ranked(self, bucket: int, first: int, stop: int) -> Ints:
+        """The bucket's matches from its `first` up to its `stop`. Only those are sorted."""
+        data, markers = self._data, slice(*self._marker_cuts[bucket : bucket + 2])
+        found = [self._markers[:0]]
+        for block in row_blocks(self._cuts(bucket), self._cuts(bucket + 1)):
+            places = np.flatnonzero(self.names.take(data.name[block]))
+            found.append(block.start + places if isinstance(block, slice) else block[places])
+        rows = np.concatenate([*found, self._markers[markers]])
+        starts = np.concatenate([*map(data.start.take, found), self._marker_starts[markers]])
+        earliest, latest = (np.partition(starts, rank)[rank] for rank in (first, stop - 1))
+        own, skipped = np.flatnonzero((starts >= earliest) & (starts <= latest)), np.count_nonzero(starts < earliest)
+        ranked: Ints = rows[own[np.lexsort([rows[own], starts[own]])]][first - skipped : stop - skipped]
+        return ranked

@@ -1,6 +1,7 @@
 """Statistics of any range of a trace, by name and by device. docs/statistics.md defines each figure."""
 
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,11 +17,13 @@ from trace_store.arrays import offsets_of
 from trace_store.data import TraceData
 from trace_store.model import Array, Category, Ints
 from trace_store.overview import duration_bins
-from trace_store.overview.tally import Tally
+from trace_store.overview.tally import GROUPS
 from trace_store.overview.usage import Owners
 
 _HOTSPOT_SHARE = 0.1
 _NAMES_AT_ONCE = 512  # each has a dense histogram
+_FEW_NAMES = 64  # up to here, picking out their slices is quicker than summing up all
+_FIELDS = {"min_ns": "shortest", "max_ns": "longest", "queue_ns": "waited", "bytes": "bytes", "bytes_per_s": "bytes"}
 _owners: WeakKeyDictionary[TraceData, Owners] = WeakKeyDictionary()
 
 
@@ -32,41 +35,50 @@ class Histogram(NamedTuple):
 
 
 class _Durations:
-    """The spread of each name's durations, worked out when asked for."""
+    """What is worked out only for the names that it is asked of."""
 
     def __init__(self, scan: RangeScan) -> None:
-        self._scan, self.tally = scan, scan.tally
-        self.timed = scan.tally["count"] - scan.tally["untimed"]
-        self._known: Ints | None = None
+        self.scan = scan
+        self._percentiles: dict[int, list[int]] = {}
+        self._narrow: tuple[bytes, RangeScan] | None = None
+
+    @cached_property
+    def timed(self) -> Ints:
+        count, untimed = self.scan.sums("count", "untimed")
+        return count - untimed
+
+    def sums(self, field: str, names: Ints) -> Ints:
+        found: Ints = (self._narrowed(names) if len(names) <= _FEW_NAMES else self.scan).sums(field)[0][names]
+        return found
 
     def percentiles(self, key: str, names: Ints) -> Ints:
-        if self._known is None:
-            self._known = np.full((len(PERCENTILES), len(self.timed)), MISSING)
-        wanted = np.unique(names[(self._known[0, names] == MISSING) & (self.timed[names] > 0)])
-        span = int(self.tally["longest"][wanted].max(initial=0)) + 1
-        batch = _NAMES_AT_ONCE if self._scan.cells else max(1, 2**62 // span)
+        known, column = self._percentiles, [*PERCENTILES].index(key)
+        wanted = np.array(sorted({*names[self.timed[names] > 0].tolist()} - known.keys()), np.int64)
+        span = int(self.sums("longest", wanted).max()) + 1 if len(wanted) else 1
+        batch = _NAMES_AT_ONCE if self.scan.cells else max(1, 2**62 // span)
         for first in range(0, len(wanted), batch):
             some = wanted[first : first + batch]
             # The nearest rank, counted through all of these names' durations.
             ranks = offsets_of(self.timed[some])[:-1] + (np.outer([*PERCENTILES.values()], self.timed[some]) - 1) // 100
-            if self._scan.cells:
+            if self.scan.cells:
                 bins = np.searchsorted(np.cumsum(self._bin_counts(some)), ranks, side="right") % duration_bins.COUNT
-                self._known[:, some] = self._within(some, duration_bins.MIDDLES[bins])
+                found = np.clip(duration_bins.MIDDLES[bins], self.sums("shortest", some), self.sums("longest", some))
             else:
                 slots, took = self._scanned(some)
-                self._known[:, some] = np.sort(slots * span + took)[ranks] % span
-        found: Ints = self._known[[*PERCENTILES].index(key), names]
-        return found
+                found = np.sort(slots * span + took)[ranks] % span
+            known.update(zip(some.tolist(), found.T.tolist(), strict=True))
+        return np.array([known[name][column] if name in known else MISSING for name in names.tolist()], np.int64)
 
     def histogram(self, name: int, bins: int) -> Histogram:
         if not self.timed[name]:
             return Histogram(np.zeros(1, np.int64), np.zeros(0, np.int64))
-        shortest, stop = int(self.tally["shortest"][name]), int(self.tally["longest"][name]) + 1
-        if self._scan.cells:
-            took, weights = self._within(name, duration_bins.MIDDLES), self._bin_counts(np.array([name]))[0]
+        names = np.array([name])
+        shortest, stop = int(self.sums("shortest", names)[0]), int(self.sums("longest", names)[0]) + 1
+        if self.scan.cells:
+            took, weights = duration_bins.MIDDLES.clip(shortest, stop - 1), self._bin_counts(names)[0]
             bins = min(bins, 1 + int(16 * np.log2(stop / max(1, shortest))))  # narrower ones would show the index's
         else:
-            took = self._scanned(np.array([name]))[1]
+            took = self._scanned(names)[1]
             weights = np.ones(len(took), np.int64)
         inner = np.geomspace(max(1, shortest), stop, bins + 1)[1:-1].astype(np.int64)
         edges = np.unique(np.concatenate([[shortest, stop], inner.clip(shortest, stop)]))
@@ -75,25 +87,42 @@ class _Durations:
         return Histogram(edges, counts)
 
     def longest(self, name: int) -> int | None:
-        return self._scan.find(name, int(self.tally["longest"][name])) if self.timed[name] else None
+        return self.scan.find(name, int(self.sums("longest", np.array([name]))[0])) if self.timed[name] else None
 
-    def _within(self, names: Ints | int, estimates: Ints) -> Ints:
-        return np.clip(estimates, self.tally["shortest"][names], self.tally["longest"][names])
+    def _narrowed(self, names: Ints) -> RangeScan:
+        """The last is kept, as a table asks for one column after another."""
+        names = np.unique(names)
+        if self._narrow is None or self._narrow[0] != names.tobytes():
+            self._narrow = names.tobytes(), self.scan.narrowed(names)
+        return self._narrow[1]
 
     def _scanned(self, names: Ints) -> tuple[Ints, Ints]:
-        """For the slices of those names that the scan read: the index into `names`, and the duration."""
-        slot_of = np.full(len(self.timed), -1)
+        """For the timed slices of those names that are in no cell: the index into `names`, and the duration."""
+        own, took = self._narrowed(names).measured()
+        slot_of = np.empty(len(self.timed), np.int64)
         slot_of[names] = np.arange(len(names))
-        slots = slot_of.take(self._scan.names)
-        own = np.flatnonzero(slots >= 0)
-        return slots[own], self._scan.took[own]
+        return slot_of.take(own), took
 
     def _bin_counts(self, names: Ints) -> Ints:
         slots, took = self._scanned(names)
         keys = slots << duration_bins.BITS | duration_bins.bins_of(took)
         counts = np.bincount(keys, minlength=len(names) * duration_bins.COUNT).reshape(len(names), -1)
-        self._scan.tree.add_histograms(counts, names, self._scan.cells)
+        self.scan.tree.add_histograms(counts, names, self.scan.cells)
         return counts
+
+
+class _Tables(Mapping[str, Table]):
+    def __init__(self, make: Callable[[str], Table]) -> None:
+        self._make = make
+
+    def __getitem__(self, key: str) -> Table:
+        return self._make(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(SECTIONS)
+
+    def __len__(self) -> int:
+        return len(SECTIONS)
 
 
 class RangeStatistics:
@@ -105,29 +134,19 @@ class RangeStatistics:
     def __init__(
         self, data: TraceData, start_ns: int, end_ns: int, frame_delimiter: str | None, kernels: KernelChoice | None
     ) -> None:
-        self.start_ns, self.end_ns, self.kernels, self._categories = start_ns, end_ns, kernels, data.categories
-        self._scan = RangeScan(data, start_ns, end_ns)
+        self._data, self.start_ns, self.end_ns, self.kernels = data, start_ns, end_ns, kernels
+        self._frames, self._scan = frames_of(data, frame_delimiter), RangeScan(data, start_ns, end_ns)
         self._durations = self._kernel_durations = _Durations(self._scan)
-        if (chosen := kernels.rows if kernels else None) is not None:
-            chosen = touching(data, chosen, start_ns, end_ns)
-            self._kernel_durations = _Durations(RangeScan(data, start_ns, end_ns, chosen))
-        self._instrumented = instrumented_counts(data, start_ns, end_ns, chosen)
+        self._chosen = kernels.rows if kernels else None
+        if self._chosen is not None:
+            self._chosen = touching(data, self._chosen, start_ns, end_ns)
+            self._kernel_durations = _Durations(RangeScan(data, start_ns, end_ns, self._chosen))
         self.exact = not self._scan.cells
-        tally = self._scan.tally
-        # A call that came before the range still answers for the commands that run in it.
-        present = np.flatnonzero((tally["count"] | tally["launched"] | tally["launched_waited"]) != 0)
-        categories = data.categories[present]
-        self.tables = {"devices": self._usage(data), "apis": api_table(data, start_ns, end_ns)}
-        self.tables["frames"] = frame_table(frames_of(data, frame_delimiter), start_ns, end_ns)
-        for key, section in SECTIONS.items():
-            if section.categories:
-                belongs = np.array([category in section.categories for category in Category])
-                self.tables[key] = self._by_name(key, present[belongs.take(categories)], data)
-        if kernels:
-            every = self.tables["kernels"]
-            self.tables["kernels"] = every.narrowed(
-                np.flatnonzero(kernels.names[every.ids] & (every.values("count") > 0))
-            )
+        self._tables: dict[str, Table] = {}
+
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        return _Tables(self._table)
 
     def histogram(self, name: int, bins: int = 40) -> Histogram:
         """At most `bins` bins, and none if nothing of that name was timed."""
@@ -138,26 +157,37 @@ class RangeStatistics:
         return self._durations_of(name).longest(int(name))
 
     def _durations_of(self, name: int) -> _Durations:
-        return self._kernel_durations if self._categories[name] == Category.KERNEL else self._durations
+        return self._kernel_durations if self._data.categories[name] == Category.KERNEL else self._durations
 
-    def _usage(self, data: TraceData) -> Table:
-        if (owners := _owners.get(data)) is None:
+    def _table(self, key: str) -> Table:
+        """Each is made when it is first asked for."""
+        if key not in self._tables:
+            data, times = self._data, (self.start_ns, self.end_ns)
+            special = {"devices": self._usage, "apis": partial(api_table, data, *times)}
+            special["frames"] = partial(frame_table, self._frames, *times)
+            self._tables[key] = special[key]() if key in special else self._by_name(key)
+        return self._tables[key]
+
+    def _usage(self) -> Table:
+        if (owners := _owners.get(data := self._data)) is None:
             owners = _owners[data] = Owners(data)
         counts, busy = (column[:-1] for column in self._scan.usage(owners))
         columns = {"count": counts, "busy_ns": busy, "usage": busy / max(1, self.end_ns - self.start_ns)}
         return Table("devices", owners.tracks, columns, partial(_describe_tracks, data))
 
-    def _by_name(self, key: str, names: Ints, data: TraceData) -> Table:
+    def _by_name(self, key: str) -> Table:
+        data, is_host = self._data, "gpu_ns" in SECTIONS[key].keys
         durations = self._kernel_durations if key == "kernels" else self._durations
-        tally, own = durations.tally, _self_times(durations.tally, names)
+        belongs = np.array([category in SECTIONS[key].categories for category in Category]).take(data.categories)
+        # A call that came before the range still answers for the commands that run in it.
+        fields = ("count", *GROUPS["launchers"] * is_host)
+        present, *launched = self._scan.sums(*fields, "total", "nested", "untimed")[: len(fields)]
+        names = np.flatnonzero(belongs & (reduce(np.bitwise_or, launched, present) != 0))
+        own = _self_times(durations.scan, names)
         order = np.argsort(-own)
         names, own = names[order], own[order]
-        total, timed, count = tally["total"][names], durations.timed[names], tally["count"][names]
-
-        def measured(values: Array) -> Array:
-            return np.where(timed > 0, values, MISSING)
-
-        share = own / max(1, int(_self_times(self._scan.tally, names).sum()))
+        total, count = (sums[names] for sums in durations.scan.sums("total", "count"))
+        timed, share = durations.timed[names], own / max(1, int(_self_times(self._scan, names).sum()))
         columns = {
             "count": count,
             "untimed": count - timed,
@@ -165,25 +195,25 @@ class RangeStatistics:
             "self_ns": own,
             "share": share,
             "hotspot": share >= max(_HOTSPOT_SHARE, 1 / max(1, len(names))),
-            "mean_ns": measured(total / np.maximum(timed, 1)),
-            "min_ns": measured(tally["shortest"][names]),
-            "max_ns": measured(tally["longest"][names]),
+            "mean_ns": np.where(timed > 0, total / np.maximum(timed, 1), MISSING),
         }
-        if "gpu_ns" in SECTIONS[key].keys:
-            launched, waited = tally["launched"][names], tally["launched_waited"][names]
-            columns |= {"gpu_ns": launched, "queue_ns": np.where(launched > 0, _if_known(waited), waited)}
+        if is_host:
+            ran, waited = (sums[names] for sums in launched)
+            columns |= {"gpu_ns": ran, "queue_ns": np.where(ran > 0, _if_known(waited), waited)}
         elif "queue_ns" in SECTIONS[key].keys:
-            columns |= {"total_ns": measured(total), "gpu_ns": measured(total), "share": measured(share)}
-            moved = tally["bytes"][names]
-            columns |= {"queue_ns": _if_known(tally["waited"][names]), "bytes": _if_known(moved)}
-            columns["bytes_per_s"] = np.where((moved > 0) & (total > 0), 1e9 * moved / np.maximum(total, 1), MISSING)
+            columns["total_ns"] = columns["gpu_ns"] = np.where(timed > 0, total, MISSING)
+            columns["share"] = np.where(timed > 0, share, MISSING)
         if key == "kernels":
-            columns["instrumented"] = self._instrumented[names]
-        return Table(key, names, columns, partial(_describe_names, data, durations))
+            columns["instrumented"] = instrumented_counts(data, self.start_ns, self.end_ns, self._chosen)[names]
+        table = Table(key, names, columns, partial(_describe_names, data, durations))
+        if key == "kernels" and self.kernels:
+            return table.narrowed(np.flatnonzero(self.kernels.names[names] & (count > 0)))
+        return table
 
 
-def _self_times(tally: Tally, names: Ints) -> Ints:
-    own: Ints = tally["total"][names] - tally["nested"][names] * (names != 0)  # parent 0 means none
+def _self_times(scan: RangeScan, names: Ints) -> Ints:
+    total, nested = scan.sums("total", "nested")
+    own: Ints = total[names] - nested[names] * (names != 0)  # parent 0 means none
     return own
 
 
@@ -198,7 +228,13 @@ def _describe_names(data: TraceData, durations: _Durations, key: str, names: Int
         return texts([table[name] for name in names.tolist()])
     if key == "kind":
         return texts([category.label for category in Category])[data.categories[names]]
-    return durations.percentiles(key, names)
+    if key in PERCENTILES:
+        return durations.percentiles(key, names)
+    sums = durations.sums(_FIELDS[key], names)
+    if key == "bytes_per_s":
+        total = durations.sums("total", names)
+        return np.where((sums > 0) & (total > 0), 1e9 * sums / np.maximum(total, 1), MISSING)
+    return np.where(durations.timed[names] > 0, sums, MISSING) if key in ("min_ns", "max_ns") else _if_known(sums)
 
 
 def _describe_tracks(data: TraceData, key: str, tracks: Ints) -> Array:

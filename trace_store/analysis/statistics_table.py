@@ -103,7 +103,7 @@ class Table:
     key: str
     ids: Ints
     _ready: Mapping[str, Array]
-    _lazy: Callable[[str, Ints], Array]  # text and percentiles are worked out only for the rows that are asked for
+    _lazy: Callable[[str, Ints], Array]  # what is dear is worked out only for the rows that are asked for
 
     @property
     def title(self) -> str:

@@ -1,9 +1,15 @@
 """Finds a time in every lane at once, which stays quick with thousands of lanes."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
+from trace_store.arrays import expand_ranges
 from trace_store.data import TraceData
 from trace_store.model import Ints
+
+BLOCK_ROWS = 1 << 16  # small enough to stay in the processor's cache
 
 
 def first_starting(data: TraceData, time_ns: int) -> Ints:
@@ -26,3 +32,15 @@ def with_running(data: TraceData, time_ns: int, starting: Ints, first: Ints) -> 
     found = starting.copy()
     found[lanes] -= data.end(starting[lanes] - 1) > time_ns
     return found
+
+
+def row_blocks(first: Ints, stop: Ints) -> Iterator[Ints | slice]:
+    """The rows of each [first, stop), in no order. Long runs are slices, which are read without a copy."""
+    is_long = stop - first > BLOCK_ROWS // 32
+    for low, high in zip(first[is_long].tolist(), stop[is_long].tolist(), strict=True):
+        yield from (slice(row, min(row + BLOCK_ROWS, high)) for row in range(low, high, BLOCK_ROWS))
+    first, stop = first[~is_long], stop[~is_long]
+    ends = np.cumsum(stop - first)
+    cuts = ends.searchsorted(np.arange(0, ends[-1] if len(ends) else 0, BLOCK_ROWS), "right").tolist()
+    for low, high in pairwise([*cuts, len(ends)]):
+        yield expand_ranges(first[low:high], stop[low:high])

@@ -7,6 +7,7 @@ sums up one bucket at a time.
 import os
 from contextlib import closing
 from functools import reduce
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from trace_store.data import TraceData
 from trace_store.model import Array, Ints
 from trace_store.overview import duration_bins, launchers
 from trace_store.overview.summary_tree import FAN_OUT, SummaryTree, level_sizes
-from trace_store.overview.tally import GROUPS, Events, Tally, command_events, slice_events
+from trace_store.overview.tally import COMMAND_COLUMNS, GROUPS, SLICE_COLUMNS, Block, Events, Tally, measured
 from trace_store.overview.usage import Owners, busy_times
 
 # A query scans up to a bucket at each edge, and the index has an entry for each name in each bucket.
@@ -46,8 +47,10 @@ def build(data: TraceData, out: ColumnFolder) -> None:
             columns.append("busy", busy - np.maximum(reach - edges[bucket + 1], 0))
             for kind in (_INSIDE, _CROSSING):
                 tally = Tally(data)
-                measured = tally.add_commands(dealt[kind]), tally.add_slices(slices.events(bucket, kind))
-                columns.add_bins(*(np.concatenate(column) for column in zip(*measured, strict=True)))
+                parts = (dealt[kind], True), (slices.events(bucket, kind), False)
+                for events, are_commands in parts:
+                    tally.add(events, are_commands)
+                columns.add_bins(*map(np.concatenate, zip(*starmap(measured, parts), strict=True)))
                 columns.add_node(tally)
             data.release_pages()
     columns.add_upper_levels(2 * (len(edges) - 1))
@@ -124,12 +127,9 @@ class _Dealt:
         self._file.close()
 
     def _read(self, rows: slice) -> dict[str, Array]:
-        data, took = self._data, self._data.duration(rows)
-        if not self._commands:
-            return slice_events(data, rows, took)
-        sizes = np.diff(np.clip(data.lane_first, rows.start, rows.stop))
-        lanes = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
-        return command_events(data, rows, took) | {"lane": lanes, "start": data.start[rows]}
+        block = Block(self._data, rows, self._commands)
+        columns = (*COMMAND_COLUMNS, "lane", "start") if self._commands else SLICE_COLUMNS
+        return {column: block[column] for column in columns}
 
     def _deal(self, out: ColumnFolder, edges: Ints, rows: slice) -> _Chunk:
         start = self._data.start[rows]

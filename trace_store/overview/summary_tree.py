@@ -5,7 +5,7 @@ i, and cell 2i + 1 those that run from bucket i into the next, so the slices ins
 cells. The few slices that reach further are listed one by one. Cells are the leaves of a tree of sums by name.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from trace_store.arrays import expand_ranges
 from trace_store.model import Array, Ints
 from trace_store.overview import duration_bins
-from trace_store.overview.tally import GROUPS, Tally
+from trace_store.overview.tally import FIELDS, GROUPS, Tally
 
 FAN_OUT = 8
 
@@ -54,11 +54,21 @@ class SummaryTree:
         first, stop = self.column(f"{group}/first")[node : node + 2]
         return self.column(f"{group}/{field}")[first:stop]
 
-    def add_node(self, tally: Tally, node: int) -> None:
-        for group, fields in GROUPS.items():
-            names = self.entries(node, group, "name").astype(np.intp)
-            for field in fields:
-                tally.combine(field, names, self.entries(node, group, field))
+    def places(self, node: int, group: str, names: Ints) -> Ints:
+        """Of those names' entries, as far as the node has them."""
+        known = self.entries(node, group, "name")
+        places: Ints = known.searchsorted(names.astype(known.dtype))
+        inside = places < len(known)
+        return places[inside][known[places[inside]] == names[inside]]
+
+    def add_node(self, tally: Tally, node: int, fields: Collection[str] = FIELDS, only: Ints | None = None) -> None:
+        """`only` has the names to add, if not all."""
+        for group, held in GROUPS.items():
+            if wanted := [field for field in held if field in fields]:
+                places = slice(None) if only is None else self.places(node, group, only)
+                names = self.entries(node, group, "name")[places].astype(np.intp)
+                for field in wanted:
+                    tally.combine(field, names, self.entries(node, group, field)[places])
 
     def long_rows(self, start_ns: int, end_ns: int) -> Ints:
         """The slices inside that span which are in no cell."""

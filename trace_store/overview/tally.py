@@ -1,6 +1,6 @@
 """Sums by name. The index and the scan of a range's edges both count events with this."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -17,59 +17,98 @@ GROUPS = {
     "commands": ("untimed", "waited", "bytes"),
     "launchers": ("launched", "launched_waited"),
 }
+FIELDS = [field for fields in GROUPS.values() for field in fields]
+SLICE_COLUMNS = ("name", "parent", "took")
+COMMAND_COLUMNS = ("name", "timed", "took", "waited", "bytes", "launchers")
 _COMBINE: dict[str, np.ufunc] = {"shortest": np.minimum, "longest": np.maximum}
+_NEVER = np.iinfo(np.int64).max
 
 
-def slice_events(data: TraceData, rows: Ints | slice, took: Ints) -> dict[str, Array]:
-    return {"name": data.name[rows], "parent": data.parent[rows], "took": took}
+class Block(dict[str, Array]):
+    """Events that are all commands, or all other slices. A column is read when it is first asked for.
+
+    A command that failed or was not timed has no duration, wait or bytes.
+    """
+
+    def __init__(self, data: TraceData, rows: Ints | slice, are_commands: bool) -> None:
+        super().__init__()
+        self._data, self.rows, self.are_commands = data, rows, are_commands
+
+    def __missing__(self, column: str) -> Array:
+        self[column] = self._read(column)
+        return self[column]
+
+    def part(self, places: Ints) -> "Block":
+        rows = self.rows.start + places if isinstance(self.rows, slice) else self.rows[places]
+        part = Block(self._data, rows, self.are_commands)
+        part.update({column: values[places] for column, values in self.items()})
+        return part
+
+    def _read(self, column: str) -> Array:
+        data, rows = self._data, self.rows
+        values: Array
+        match column:
+            case "name" | "parent" | "start":
+                values = getattr(data, column)[rows]
+            case "row":
+                values = np.r_[rows]
+            case "lane" if isinstance(rows, slice):
+                sizes = np.diff(np.clip(data.lane_first, rows.start, rows.stop))
+                values = np.repeat(np.arange(len(sizes), dtype=np.min_scalar_type(len(sizes))), sizes)
+            case "lane":
+                values = data.lane_of(rows)
+            case "launchers":
+                values = launchers.lists_of(data, self["row"])
+            case "timed":
+                values = data.status[rows] == 0
+            case "took":
+                values = data.duration(rows) * self["timed"] if self.are_commands else data.duration(rows)
+            case "waited":
+                values = np.maximum(data.start[rows] - data.queued[rows], 0) * self["timed"]
+            case "bytes":
+                values = data.bytes[rows] * self["timed"]
+        return values
 
 
-def command_events(data: TraceData, rows: Ints | slice, took: Ints) -> dict[str, Array]:
-    """A command that failed or was not timed has no duration, wait or bytes."""
-    timed = data.status[rows] == 0
-    return {
-        "name": data.name[rows],
-        "timed": timed,
-        "took": took * timed,
-        "waited": np.maximum(data.start[rows] - data.queued[rows], 0) * timed,
-        "bytes": data.bytes[rows] * timed,
-        "launchers": launchers.lists_of(data, np.r_[rows]),
-    }
+def measured(events: Events, are_commands: bool) -> tuple[Array, Ints]:
+    """The names and durations of those that have one."""
+    own = events["timed"] if are_commands else slice(None)
+    return events["name"][own], events["took"][own]
 
 
 class Tally(dict[str, Ints]):
-    """An int64 array, indexed by name id, for each field of GROUPS."""
+    """An int64 array, indexed by name id, for each of FIELDS that has been asked for."""
 
     def __init__(self, data: TraceData) -> None:
-        super().__init__({field: np.zeros(len(data.names), np.int64) for group in GROUPS.values() for field in group})
-        self["shortest"][:] = np.iinfo(np.int64).max
+        super().__init__()
         self._data = data
 
-    def add_slices(self, events: Events) -> tuple[Array, Ints]:
-        """Returns the names and durations that were measured, as `add_commands` does."""
-        names, took = events["name"].astype(np.intp), np.ascontiguousarray(events["took"])
-        self._add_durations(names, took)
-        np.add.at(self["nested"], events["parent"].astype(np.intp), took)
-        return events["name"], took
+    def __missing__(self, field: str) -> Ints:
+        self[field] = np.full(len(self._data.names), _NEVER if field == "shortest" else 0, np.int64)
+        return self[field]
 
-    def add_commands(self, events: Events) -> tuple[Array, Ints]:
-        names, timed = events["name"].astype(np.intp), events["timed"]
-        took, waited = np.ascontiguousarray(events["took"]), np.ascontiguousarray(events["waited"])
-        self.combine("waited", names, waited)
-        self.combine("bytes", names, events["bytes"])
-        amounts = [(self["launched"], took), (self["launched_waited"], waited)]
-        launchers.credit(self._data, np.ascontiguousarray(events["launchers"]), amounts)
-        for field in ("count", "untimed"):
-            np.add.at(self[field], names[~timed], 1)
-        names, took = names[timed], took[timed]
-        self._add_durations(names, took)
-        return names.astype(events["name"].dtype), took
+    def add(self, events: Events, are_commands: bool, fields: Collection[str] = FIELDS) -> None:
+        """The two fields of launchers go together."""
+        names = events["name"].astype(np.intp, copy=False)
+        for field in fields:
+            match field, are_commands:
+                case "count", _:
+                    np.add.at(self[field], names, 1)
+                case "shortest", True:
+                    self.combine(field, names, np.where(events["timed"], events["took"], _NEVER))
+                case "total" | "shortest" | "longest", _:
+                    self.combine(field, names, events["took"])
+                case "nested", False:
+                    self.combine(field, events["parent"].astype(np.intp), events["took"])
+                case "untimed", True:
+                    np.add.at(self[field], names[~events["timed"]], 1)
+                case "waited" | "bytes", True:
+                    self.combine(field, names, events[field])
+                case "launched", True:
+                    amounts = [(self[field], events["took"]), (self["launched_waited"], events["waited"])]
+                    amounts = [(sums, np.ascontiguousarray(values)) for sums, values in amounts]
+                    launchers.credit(self._data, np.ascontiguousarray(events["launchers"]), amounts)
 
     def combine(self, field: str, names: Array, values: Array) -> None:
         # `at` has a fast loop only where the types match.
-        _COMBINE.get(field, np.add).at(self[field], names, values.astype(np.int64, copy=False))
-
-    def _add_durations(self, names: Array, took: Ints) -> None:
-        np.add.at(self["count"], names, 1)
-        for field in ("total", "shortest", "longest"):
-            self.combine(field, names, took)
+        _COMBINE.get(field, np.add).at(self[field], names, np.ascontiguousarray(values, np.int64))

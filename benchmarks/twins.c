@@ -150,11 +150,12 @@ static void rebuilds(void) {
     }
 }
 
-// An option that differs in each run defeats the driver's cache of binaries.
+// It builds variants that it never runs, with an option that defeats the driver's cache. The twin builds none of them:
+// PoCL takes so long over a cached build that those alone could outlast the work.
 static void slow_startup(void) {
-    REPEAT(gpu ? 6 : 4) {
+    REPEAT(fixed ? 0 : gpu ? 6 : 4) {
         char options[64];
-        snprintf(options, sizeof options, "-DVARIANT=%d -DSTARTED=%ld", turn, fixed ? 0 : began);
+        snprintf(options, sizeof options, "-DVARIANT=%d -DSTARTED=%ld", turn, began);
         CHECK(clReleaseProgram(build(options)));
     }
     for (int pass = 0; pass < 30; pass++) work(5000);

@@ -11,6 +11,7 @@ from trace_store.data import TraceData
 from trace_store.model import Array, Ints
 
 MOST_GAPS = 1000
+MOST_DRAWN = 20_000_000  # slices; the path takes about 32 bytes for each
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -26,8 +27,12 @@ class Summary:
 
 def summarise(data: TraceData, start_ns: int, end_ns: int, delimiter: str | None) -> Summary:
     from trace_store.analysis.explain import explain
+    from trace_store.analysis.explain.pieces import slices_between
 
-    found = explain(data, start_ns, end_ns, delimiter)
+    is_drawn = slices_between(data, start_ns, end_ns) <= MOST_DRAWN
+    found = explain(data, start_ns, end_ns, delimiter, with_path=is_drawn)
+    if not is_drawn:
+        found.explanation.caveats.append(f"To see the path and the gaps, select at most {MOST_DRAWN:,} events.")
     gaps = {track: found.gaps[first:stop] for track, first, stop in runs_of(found.gaps["track"])}
     shortness = found.gaps["start"] - found.gaps["end"]
     longest = np.argpartition(shortness, MOST_GAPS)[:MOST_GAPS] if len(shortness) > MOST_GAPS else slice(None)

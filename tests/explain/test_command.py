@@ -96,6 +96,22 @@ def test_a_long_signature_is_shown_by_its_function(tmp_path):
     assert " max_pool 1.00 ms" in text and "kernels taking 2 times as long" in text
 
 
+@pytest.mark.parametrize(
+    ("events", "headline"),
+    [
+        ([{"ph": "C", "name": "load", "ts": time, "args": {"percent": 5}} for time in (0, 900)], "no calls, tasks or"),
+        ([{"ph": "i", "name": "mark", "ts": 5}], "no calls, tasks or"),
+        ([{"ph": "X", "name": "task", "ts": 5, "dur": 10}], "No device work was timed"),
+    ],
+)
+def test_next_to_nothing_gets_no_made_up_verdict(tmp_path, events, headline):
+    (tmp_path / "t.json").write_text(json.dumps([{"pid": 1, "tid": 1} | event for event in events]))
+    assert_adds_up(analysis := explain(load(tmp_path / "t.json")))
+    assert headline in analysis.explanation.headline and not analysis.explanation.findings
+    host = next(share.time_ns for share in analysis.explanation.split if share.cause == "host")
+    assert host == 1000 * events[0].get("dur", 0)
+
+
 def test_an_imported_trace_has_its_waits_inferred(tmp_path):
     def event(cat, name, pid, start, length, **args):
         return {"ph": "X", "cat": cat, "name": name, "pid": pid, "tid": 7, "ts": start, "dur": length, "args": args}

@@ -200,6 +200,26 @@ def test_a_kernel_that_is_compiled_at_its_first_launch_counts_as_a_build(tmp_pat
     assert split(data, START + 52 * MS, None)["builds"] == 0
 
 
+def test_a_selection_within_a_waking_is_not_bound_by_kernels(tmp_path):
+    machine, thread, queue = simple(tmp_path)
+    event = thread.enqueue(queue, "kernel", MS)
+    thread.finish(queue)
+    found = explain(machine.save(), event.end + 1).explanation
+    assert found.bound_by == "launches" and found.headline.startswith("No command runs in these ")
+
+
+def test_one_call_that_stalls_is_not_the_cost_of_many_launches(tmp_path):
+    machine, thread, queue = simple(tmp_path)
+    for _ in range(120):
+        thread.enqueue(queue, "kernel", 40 * US)
+    thread.finish(queue)
+    thread.call("clReleaseEvent", 60 * MS)
+    thread.enqueue(queue, "kernel", 40 * US)
+    assert [one.title for one in explain(machine.save()).explanation.findings] == [
+        "The device waits for clReleaseEvent"
+    ]
+
+
 def test_paused_time_and_instrumented_launches_are_told(tmp_path):
     machine, thread, queue = simple(tmp_path)
     event = thread.enqueue(queue, "kernel", MS)

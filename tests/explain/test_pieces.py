@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from analyzer_gui.state import summary
 from benchmarks import twins
 from benchmarks.explain import generate
 from tests.explain.simulator import MS, START, US, Thread, simple
@@ -87,6 +88,15 @@ def test_the_path_stays_with_a_worker_that_was_started_in_an_earlier_piece(tmp_p
     assert split(data)["kernels"] == 30 * MS
     found = what_if(data, {"kernel": 1.25})
     assert (found.saving_ns, saving, found.bound_by) == (*[pytest.approx(6 * MS, rel=0.01)] * 2, "kernels")
+
+
+def test_the_summary_of_a_long_range_has_the_same_answer_but_no_path(tmp_path, monkeypatch):
+    data = random_program(tmp_path, 0)
+    monkeypatch.setattr(summary, "MOST_DRAWN", len(data.start) // 2)
+    whole, part = (summary.summarise(data, START, end, None) for end in (data.end_ns, START + MS))
+    assert whole.explanation.split == explain(data).explanation.split
+    assert (len(whole.path), whole.gaps) == (0, {}) and "select at most" in whole.explanation.caveats[-1]
+    assert len(part.path) and part.gaps
 
 
 def test_memory_does_not_grow_with_the_trace(tmp_path, monkeypatch):

@@ -65,6 +65,17 @@ def test_a_rank_that_computes_by_itself_waits_for_no_other(tmp_path, kernel_ms):
     assert any("MPI calls are not traced" in caveat for caveat in found.caveats)
 
 
+def test_a_rank_whose_kernel_is_done_before_its_enqueue_returns_is_still_waited_for(tmp_path):
+    machine, (light, light_queue), (heavy, heavy_queue) = two_ranks(tmp_path)
+    for _ in range(10):
+        for thread, queue, length in ((light, light_queue, MS), (heavy, heavy_queue, 20 * MS)):
+            thread.call("clEnqueueMarker", until=thread.enqueue(queue, "kernel", length).end + MS // 10)
+            thread.finish(queue)
+        light.now = heavy.now + 50 * US
+    light.call("clReleaseContext")
+    assert [rank.verdict for rank in explain(machine.save()).explanation.ranks] == ["other ranks", "kernels"]
+
+
 def steps(folder, host_ms, before=None, barrier=None, meet=True, host_first=True):
     """Each rank computes for its time, give or take 3%, and runs a kernel of 2 ms."""
     machine, *ranks = two_ranks(folder)

@@ -32,7 +32,7 @@ def test_on_an_h100_the_verdict_the_top_finding_and_its_saving_are_right(h100, n
     [
         ("few_groups", r"8 work-groups of 256 for 132 compute units\. The EUs are 9\d% idle"),
         ("memory_bound", r"\d\d% stalled .* read at 1\.\d\d TB/s"),
-        ("hitches", r"frames 11 .*, 31 .* the kernel iterate took [\d.]+ ms instead of"),
+        ("hitches", r"frames 11 .*, 31 .* iterate on the device took [\d.]+ ms instead of"),
         ("failed_calls", r"clEnqueueNDRangeKernel with CL_INVALID_WORK_GROUP_SIZE, \d\d times"),
     ],
 )

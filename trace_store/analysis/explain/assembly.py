@@ -7,7 +7,7 @@ from trace_store.analysis.explain.graph import Graph
 from trace_store.analysis.explain.idle import Idleness
 from trace_store.analysis.explain.ledger import Ledger
 from trace_store.analysis.explain.model import SEGMENT, Analysis, Explanation
-from trace_store.analysis.explain.pieces import one_ahead, pieces_of
+from trace_store.analysis.explain.pieces import pieces_of, prepared
 from trace_store.analysis.explain.ranks import Ranks
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.verdict import caveats_of, headline, split_of
@@ -21,16 +21,18 @@ def analyse(data: TraceData, start_ns: int, end_ns: int, delimiter: str | None, 
     path = [np.empty(0, SEGMENT)]
 
     def prepare(start_ns: int, end_ns: int) -> Graph:
-        idleness.add(graph := Graph(Scene(data, start_ns, end_ns)))
+        graph = Graph(Scene(data, start_ns, end_ns))
+        _ = graph.lag_cause, graph.scene.busy  # cached, and cheaper beside the walk than in it
         return graph
 
-    for graph in one_ahead(data, prepare, reversed(pieces_of(data, start_ns, end_ns))):
+    for graph in prepared(data, prepare, reversed(pieces_of(data, start_ns, end_ns))):
         trail = ledger.add(graph)
         findings.add(trail)
+        idleness.add(graph)
         by_rank.add(graph)
         if with_path:
             path.append(trail.segments(end_ns - start_ns))
-        del graph, trail  # before the next piece but one is read
+        del graph, trail  # before another piece is read
     bound, split = split_of(ledger.tally)
     ranks, (devices, gaps) = by_rank.result(), idleness.result()
     ranked = findings.result(ranks)

@@ -1,7 +1,8 @@
 """A long range is worked through a piece at a time, so that memory does not grow with it."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from trace_store.overview.lane_search import first_starting
 
 Prepared = TypeVar("Prepared")
 MOST_SLICES = 1 << 21
+_AHEAD = 2
 _SAMPLES = 64  # of each piece's slices, to find its edges by
 _MOST_LANES = 1 << 11  # each lane costs time in each piece, so more than these make the pieces larger
 
@@ -38,16 +40,16 @@ def pieces_of(data: TraceData, start_ns: int, end_ns: int) -> list[tuple[int, in
     return [*pairwise(sorted({start_ns, *np.sort(times)[_SAMPLES::_SAMPLES].tolist(), end_ns}))]
 
 
-def one_ahead(
+def prepared(
     data: TraceData, prepare: Callable[[int, int], Prepared], pieces: Iterable[tuple[int, int]]
 ) -> Iterator[Prepared]:
-    """numpy lets go of the interpreter, so each piece is prepared while the one before it is in use."""
-    first, *others = pieces
-    prepared = prepare(*first)
-    with ThreadPoolExecutor(1) as helper:
-        for piece in others:
-            following = helper.submit(prepare, *piece)
-            yield prepared
-            prepared = following.result()
-            data.release_pages()
-    yield prepared
+    """numpy lets go of the interpreter, so the next pieces are prepared while one is in use."""
+    pending = deque[Future[Prepared]]()
+    with ThreadPoolExecutor(_AHEAD) as helpers:
+        for piece in pieces:
+            pending.append(helpers.submit(prepare, *piece))
+            if len(pending) > _AHEAD:
+                yield pending.popleft().result()
+                data.release_pages()
+        while pending:
+            yield pending.popleft().result()

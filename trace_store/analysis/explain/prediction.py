@@ -10,7 +10,7 @@ import numpy as np
 
 from trace_store.analysis.explain.graph import Edges, Graph
 from trace_store.analysis.explain.model import Cause, Prediction
-from trace_store.analysis.explain.pieces import one_ahead, pieces_of
+from trace_store.analysis.explain.pieces import pieces_of, prepared
 from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.spans import NONE, order_of, sums
 from trace_store.analysis.explain.trail import Trail
@@ -38,7 +38,7 @@ def predict(data: TraceData, start_ns: int, end_ns: int, speedups: Mapping[str, 
         factors[chosen[wanted]] = speedups[wanted]
     replay, times, counts = _Replay(start_ns), Counter[Cause](), np.zeros(len(data.names), np.int64)
     pieces = pieces_of(data, start_ns, end_ns)
-    for graph in one_ahead(data, lambda *piece: Graph(Scene(data, *piece), keep_edges=True), pieces):
+    for graph in prepared(data, lambda *piece: Graph(Scene(data, *piece), keep_edges=True), pieces):
         scene = graph.scene
         cut = 1 - 1 / factors[scene.name]
         source, leaves = replay.through(graph, np.rint((scene.end - scene.start) * cut).astype(np.int64))

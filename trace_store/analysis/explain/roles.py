@@ -31,7 +31,8 @@ _PATTERNS = {
     r"|glCompileShader|glLinkProgram|vkCreate\w+Pipelines|hsa_executable_(load|freeze)"
     r"|clGetProgram(Build)?Info",  # PoCL compiles every kernel when it is asked for the binary
     Role.SETUP: r"clGet(Platform|Device)IDs|cl(Create|Release)(Context|CommandQueue)|(cu|hip)Init|cuCtxCreate"
-    r"|(cuda|hip)DeviceReset|hsa_(init|shut_down)|vk(Create|Destroy)(Instance|Device)\b",
+    r"|(cuda|hip)DeviceReset|hsa_(init|shut_down)|vk(Create|Destroy)(Instance|Device)\b"
+    r"|egl(Initialize|Terminate)|(egl|glX)(GetProcAddress|(Create|Destroy)(New)?Context)|va(Initialize|Terminate)",
     Role.WAIT: r"[cg]lFinish|clWaitForEvents|(cu|hip)\w+Synchronize|hsa_signal_wait|glClientWaitSync|vk\w+WaitIdle"
     r"|vkWait|vaSync",
     Role.POLL: r"clGetEventInfo|(cuda|cu|hip)(Event|Stream)Query|vkGetFenceStatus",

@@ -234,9 +234,11 @@ class Scene:
         long = np.flatnonzero(end - start > _IDLE_WAIT_NS)
         if not self.is_untimed and len(long := long[data.categories[name[long]] == Category.CALL]):
             role = self.roles[name[long]]
-            cause[long[role == Role.WAIT]] = Cause.HOST
+            within = np.minimum(end[long], self.end_ns) - np.maximum(start[long], self.start_ns)
+            cause[long[(role == Role.WAIT) & (within > _IDLE_WAIT_NS)]] = Cause.HOST
             if len(launches := long[(role == Role.LAUNCH) & (end[long] - start[long] > COMPILING_NS)]):
-                cause[launches[np.isin(start[launches], self.call[self.first_launches])]] = Cause.BUILDS
+                is_first = np.isin(start[launches], self.call[self.first_launches])
+                cause[launches] = np.where(is_first, Cause.BUILDS, Cause.HOST)  # fewer launches would not save it
             if self.start_ns == data.start_ns and not self.has_arguments:
                 # CUDA and HIP start in whichever call comes first.
                 early = (end[long] <= self.first_enqueue_ns) & (end[long] - start[long] > COMPILING_NS)
@@ -261,6 +263,8 @@ class Scene:
         """Time without slices that is not the program's work."""
         data, info = self.data, self.data.manifest.info
         found = [(start, end, Cause.UNRECORDED, "Recording was paused") for start, end in data.manifest.unrecorded]
+        if not self.threads and not self._queue_lanes and "Command" not in info:
+            found.append((data.start_ns, data.end_ns, Cause.UNRECORDED, "No calls, tasks or commands"))
         lanes = [lane for track in self.threads for lane in data.lanes(track)]
         if lanes and self.has_arguments and DELAY not in info:
             first = int(data.start[data.lane_first[lanes]].min())

@@ -94,8 +94,7 @@ def picked(column: Array, indices: Ints) -> Array:
     """For indices that only rise. Where they have no holes, as is usual, this is a view and takes no memory."""
     if len(indices) and indices[-1] - indices[0] == len(indices) - 1:
         return column[indices[0] : indices[-1] + 1]
-    found: Array = column[indices]
-    return found
+    return column.take(indices)
 
 
 def looked_up(table: Array, ids: Array) -> Array:

@@ -20,7 +20,7 @@ Tally = Counter[tuple[Cause, str]]  # nanoseconds, by cause and by the name of a
 OWN_CODE = "Outside any call or task"
 GLUE_NS = 20_000  # a gap this short before a launch or a transfer is the binding's or the loop's cost of making it
 _BLOCK_ROWS = 1 << 16
-_LEG_NODES, _WALKERS = 32, 1 << 13
+_DOUBLINGS = 4
 _MOST_CUTS = 1 << 20
 _CAUSES = len(Cause)
 
@@ -28,34 +28,19 @@ _CAUSES = len(Cause)
 def _walk(source: Ints, last: int) -> Ints:
     """The nodes that lead to `last`, in order.
 
-    A path can have millions of steps. So walkers set out together from a sample of the nodes, and stop at the next
-    such node. Only their few legs are then chained one by one, and those on the path are walked again.
+    A path can have millions of steps, so only every sixteenth is taken one by one, and the rest are filled in together.
     """
-    is_post = np.zeros(len(source) + 1, bool)
-    is_post[np.random.default_rng(0).integers(len(source), size=len(source) // _LEG_NODES)] = True
-    is_post[[last, -1]] = True
-    posts = np.flatnonzero(is_post[:-1])
-    reached, lengths = np.empty((2, len(posts)), np.int64)
-    for block in blocks(len(posts), _WALKERS):
-        walkers, at, steps = np.arange(block.start, block.stop), posts[block], 0
-        while len(at):
-            at, steps = source[at], steps + 1
-            if (arrived := is_post[at]).any():
-                reached[walkers[arrived]], lengths[walkers[arrived]] = at[arrived], steps
-                walkers, at = walkers[~arrived], at[~arrived]
-    next_leg, legs = (search(posts, reached) - 1).tolist(), [int(posts.searchsorted(last))]
-    while (leg := next_leg[legs[-1]]) >= 0:
-        legs.append(leg)
-    heads, ends = posts[legs[::-1]], np.cumsum(lengths[legs[::-1]])
-    nodes = np.empty(ends[-1], np.int64)
-    for block in blocks(len(heads), _WALKERS):
-        at, place = heads[block], ends[block] - 1
-        while len(at):
-            nodes[place] = at
-            at = source[at]
-            going = ~is_post[at]
-            at, place = at[going], place[going] - 1
-    return nodes
+    ahead = source = np.append(source, -1)  # so that -1 leads to itself
+    for _ in range(_DOUBLINGS):
+        ahead = ahead.take(ahead)
+    posts, following = [last], ahead.data
+    while (last := following[last]) >= 0:
+        posts.append(last)
+    legs = [np.array(posts)]
+    while len(legs) < 1 << _DOUBLINGS:
+        legs.append(source.take(legs[-1]))
+    nodes = np.column_stack(legs).ravel()
+    return nodes[: np.count_nonzero(nodes >= 0)][::-1].copy()
 
 
 class Trail:

@@ -39,16 +39,22 @@ def headline(ledger: Ledger, bound: Bound, split: list[Share]) -> str:
     main = next(share for share in split if share.cause == bound)
     wall = ledger.end_ns - ledger.start_ns
     work = sum(share.time_ns for share in split if share.cause in {cause.key for cause in BOUNDS})
+    if not ledger.data.lane_track.size and not work:
+        return "This trace has no calls, tasks or commands to explain."
     if not work:
         return "Nothing of the program's own work lies in this range."
     if not ledger.counts["commands"] and bound != "kernels":
+        if ledger.data.command_count and not ledger.counts["untimed"]:
+            return f"No command runs in these {format_duration(wall)}, which are mostly {main.label.lower()}."
         return f"No device work was timed, so all that can be seen of these {format_duration(wall)} is on the host."
     whole, left_out = wall, ""
     if work < 0.9 * wall:
         others = {"setup": "start and exit", "unrecorded": "pauses"}
         whole, left_out = work, ", not counting " + " or ".join(others[s.cause] for s in split if s.cause in others)
     share = f"{percent(main.time_ns, whole)} of {format_duration(whole)}{left_out}"
-    return f"Bound by {main.label.lower()}: {format_duration(main.time_ns)}, or {share}."
+    is_graphics = bound == "kernels" and ledger.counts["commands"] and not ledger.counts["kernels"]
+    what = "work on the device" if is_graphics else main.label.lower()
+    return f"Bound by {what}: {format_duration(main.time_ns)}, or {share}."
 
 
 def caveats_of(ledger: Ledger, split: list[Share], ranks: list[Rank]) -> list[str]:

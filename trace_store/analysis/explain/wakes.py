@@ -72,8 +72,11 @@ class Sleeps:
         columns = []
         for thread in sleeps:
             waits = np.isin(thread.role, [Role.WAIT, Role.POLL, Role.TRANSFER])
-            calls = np.flatnonzero(waits & (thread.end - thread.start >= LONG_CALL_NS))
-            columns.append((thread.start[calls], thread.end[calls], np.full(len(calls), thread.track)))
+            # A CPU device may take the thread's processor, and be done, before the enqueue returns.
+            began, is_quick = thread.start.copy(), thread.end[1:] - thread.end[:-1] < LONG_CALL_NS
+            began[1:][is_quick] = thread.start[:-1][is_quick]
+            calls = np.flatnonzero(waits & (thread.end - began >= LONG_CALL_NS))
+            columns.append((began[calls], thread.end[calls], np.full(len(calls), thread.track)))
         started, ended, track = (concatenated(list(column)) for column in zip(*columns, strict=True))
         if not len(ended):
             return []

@@ -8,16 +8,17 @@ import numpy as np
 from trace_store.analysis.explain.findings.base import figure
 from trace_store.analysis.explain.ledger import Ledger
 from trace_store.analysis.explain.model import Cause, Example, Finding
-from trace_store.analysis.explain.roles import Role, names_of
+from trace_store.analysis.explain.roles import Role, named, names_of
 from trace_store.analysis.explain.trail import OWN_CODE, Tally, tally_of
 from trace_store.analysis.frames import Frames, frames_of
+from trace_store.model import Category
 from trace_store.units import counted, format_duration
 
 _FEWEST_FRAMES, _RATIO = 8, 2
 _MOST_STUDIED, _MOST_LISTED = 24, 6
 _HELD_UP = "Look at the threads' states there: the driver, the window system or another program held the frame up."
 _CULPRITS = {
-    Cause.KERNELS: "the kernel {}",
+    Cause.KERNELS: "{} on the device",
     Cause.LAUNCHES: "launch overhead in {}",
     Cause.BUILDS: "building in {}",
 }
@@ -43,6 +44,9 @@ def hitches(ledger: Ledger) -> Iterator[Finding]:
         ledger.caveats.append(
             f"Of {len(slow):,} hitches, the {_MOST_STUDIED} longest were compared with a usual frame."
         )
+    presents = names_of(ledger.data, Role.PRESENT) | {
+        ledger.data.names[n] for n in named(ledger.data, Category.PRESENT, "")
+    }
     usual = _tally(ledger, frames, int(np.abs(frames.cpu_ns - frames.median_ns).argmin()))
     by_culprit = defaultdict(list)
     for frame in slow[np.argsort(-frames.cpu_ns[slow])[:_MOST_STUDIED]].tolist():
@@ -60,7 +64,7 @@ def hitches(ledger: Ledger) -> Iterator[Finding]:
             evidence=f"A usual frame takes {format_duration(frames.median_ns)}, unlike frame{'s' * (len(found) > 1)} "
             f"{', '.join(listed)}{' and more' * (len(found) > len(listed))}. In frame {frames.index[worst]}, {what} "
             f"took {format_duration(spent)} {instead}.",
-            next_step=_HELD_UP if name in names_of(ledger.data, Role.PRESENT) else _NEXT_STEPS.get(cause, _HELD_UP),
+            next_step=_HELD_UP if name in presents else _NEXT_STEPS.get(cause, _HELD_UP),
             saving_ns=int((frames.cpu_ns[own_frames] - frames.median_ns).sum()),
             subject=name * (name != OWN_CODE),
             count=len(found),

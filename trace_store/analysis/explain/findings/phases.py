@@ -16,6 +16,10 @@ from trace_store.model import DELAY
 from trace_store.units import counted, format_duration
 
 _SLOW_START_NS = 100_000_000
+_FEWER_BUILDS = (
+    "Build only the programs that the run needs, and keep their source and options the same from run to run, so that "
+    "the driver's cache has them; or save their binaries."
+)
 
 
 def repeated_builds(ledger: Ledger) -> Iterator[Finding]:
@@ -85,22 +89,22 @@ def startup(ledger: Ledger) -> Iterator[Finding]:
     builds, preparing = time_of(ledger.tally, Cause.BUILDS) - ledger.blamed_builds_ns, sum(host.values())
     if builds + preparing < max(_SLOW_START_NS, work_of(ledger.tally) - preparing + ledger.blamed_builds_ns):
         return
-    main = next(iter(host), OWN_CODE)
-    rows = ledger.calls(*names_of(data, Role.BUILD))
-    example = Example(start_ns=ledger.start_ns, end_ns=ledger.first_start_ns)
-    if builds > preparing and len(rows):
-        example = example_at(data, int(rows[data.duration(rows).argmax()]))
+    first = ledger.first_start_ns
+    example, rows = Example(start_ns=ledger.start_ns, end_ns=first), ledger.calls(*names_of(data, Role.BUILD))
+    what, main = "Host code before the first command takes", next(iter(host), OWN_CODE)
+    step = "Start the device on the first piece of input while the host prepares the rest."
+    if builds > preparing:
+        what, step = "Builds take", _FEWER_BUILDS
+        main = next(name for (cause, name), _ in ledger.tally.most_common() if cause == Cause.BUILDS)
+        example = example_at(data, rows[data.duration(rows).argmax()]) if len(rows) else example
     yield Finding(
         code="startup",
         title="Getting started takes longer than the work",
-        evidence=f"The first command ran after {format_duration(ledger.first_start_ns - ledger.start_ns)}. "
-        f"Starting the program and the driver took {format_duration(driver)}, and host code "
-        f"{format_duration(preparing)}{f', mainly {main}' * (main != OWN_CODE)}. Builds took "
-        f"{format_duration(builds)} in all.",
-        next_step="Build only the programs that the run needs, and keep their source and options the same from run to "
-        "run, so that the driver's cache has them; or save their binaries."
-        if builds > preparing
-        else "Start the device on the first piece of input while the host prepares the rest.",
+        evidence=f"{what} {format_duration(max(builds, preparing))}{f', mainly for {main}' * (main != OWN_CODE)}. The "
+        f"first command runs after {format_duration(first - ledger.start_ns)}, and the work takes "
+        f"{format_duration(work_of(ledger.tally) - preparing)}. Starting the program and the driver takes "
+        f"{format_duration(driver)}.",
+        next_step=step,
         saving_ns=max(builds, preparing),
         figures=[figure("Program and driver", driver), figure("Host code", preparing), figure("Builds", builds)],
         example=example,

@@ -4,7 +4,7 @@ import re
 import shlex
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -24,8 +24,7 @@ _NUMBER = re.compile(r"\d[\d,.]*")
 
 def show_reports(data: TraceData, path: Path, file: TextIO) -> None:
     """After a run, whose warnings have named the kernels that ran as they are. Only a longer reason adds to those."""
-    reports = [report for report in reports_of(data) if _has_findings(report) or len(report.reason.splitlines()) > 1]
-    lines = report_lines(reports, TOP_LINES, brief=True)
+    lines = report_lines(reports := reports_of(data), TOP_LINES, brief=True, was_warned=True)
     if any(report.lines for report in reports):
         name = printable(shlex.quote(str(path)))
         lines += ["", f"On the source: gpulane view {name}", f"This again:    gpulane stats {name}"]
@@ -54,7 +53,7 @@ def report_record(report: KernelReport, top: int | None) -> dict[str, Any]:
     }
 
 
-def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool) -> list[str]:
+def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool, was_warned: bool = False) -> list[str]:
     """With `top` of each kernel's lines and faults. What several kernels share is said once, at the end."""
     inspected = [report for report in reports if _has_findings(report)]
     shared = _shared_notes(inspected)
@@ -73,12 +72,13 @@ def report_lines(reports: Sequence[KernelReport], top: int | None, brief: bool) 
         lines += _paragraph("All" if len(whose) == len(inspected) else elided(", ".join(whose)), note)
     by_reason = defaultdict(list)
     for report in reports:
-        if not _has_findings(report) and (report.tool or not brief):
+        is_news = not was_warned or len(report.reason.splitlines()) > 1
+        if not _has_findings(report) and (report.tool or not brief) and is_news:
             by_reason[report.reason or "none of its launches was looked at" * bool(report.tool)].append(report)
     for reason, alike in by_reason.items():
         heading = _reason_lines(reason, brief, "", len(alike)) if reason else ["Kernels that no tool looked at"]
         lines += ["", *heading, *_kernel_list(alike, brief)]
-    return lines + _fault_verdict(inspected)
+    return lines + _fault_verdict(inspected) + _unchecked(reports)
 
 
 def _shared_notes(reports: list[KernelReport]) -> list[str]:
@@ -97,6 +97,21 @@ def _fault_verdict(reports: list[KernelReport]) -> list[str]:
     names = elided(", ".join(dict.fromkeys(report.identity.name for report in faulty)))
     verdict = f"{counted(sum(len(report.faults) for report in faulty), 'fault')} in {printable(names)}"
     return ["", verdict + f"; none found in {counted(sound, 'other kernel')}" * bool(sound) + "."]
+
+
+def _unchecked(reports: list[KernelReport]) -> list[str]:
+    """What the verdict of a tool that looks for faults does not cover."""
+    tools = {report.tool for report in reports if "faults" in report.totals}
+    gaps: dict[str, Callable[[KernelReport], bool]] = {
+        "Races were sought in only a sample of the accesses of": lambda one: one.totals.get("compared", 100) < 100,
+        "Not every access had bounds to be checked against in": lambda one: one.totals.get("bounded", 100) < 100,
+        "Nothing was checked in": lambda one: not one.launches,
+    }
+    lines = []
+    for gap, holds in gaps.items():
+        if names := dict.fromkeys(one.identity.name for one in reports if one.tool in tools and holds(one)):
+            lines.append(f"{gap} {printable(elided(', '.join(names)))}.")
+    return lines
 
 
 def _is_sound(report: KernelReport) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from collectors.kernels import ptx
-from collectors.kernels.base import CannotInspect, Kernel
+from collectors.kernels.base import CannotInspect, Kernel, printable
 from collectors.kernels.ceilings import ceilings_of
 from collectors.kernels.device import on_device
 from trace_store.kernel_reports import KernelReport, Measure
@@ -35,7 +35,7 @@ def _add_ceilings(kernel: Kernel, report: KernelReport) -> None:
 def _add_ptx(kernel: Kernel, report: KernelReport) -> None:
     if "NVIDIA" not in kernel.device.platform or not kernel.source or not report.lines:
         return
-    program = kernel.source, kernel.options, kernel.headers
+    program = printable(kernel.source), kernel.options, {name: printable(text) for name, text in kernel.headers.items()}
     key = kernel.device, kernel.folder, repr(program)
     compiled = _once(key, lambda: on_device(kernel, ptx.compile_with_lines, *program))
     instructions = ptx.lines_of(compiled.ptx, kernel.identity.name, [file.path for file in report.files])

@@ -23,6 +23,19 @@ class CannotInspect(Exception):
     """The kernel runs as it is, and the trace gives this message as the reason."""
 
 
+def text_of(source: bytes) -> str:
+    """Bytes that are not UTF-8 are kept, since a string in a kernel may have them."""
+    return source.decode("utf-8", "surrogateescape")
+
+
+def bytes_of(source: str) -> bytes:
+    return source.encode("utf-8", "surrogateescape")
+
+
+def printable(text: str) -> str:
+    return bytes_of(text).decode(errors="replace")
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceName:
     """Enough to find the program's device again from another process."""

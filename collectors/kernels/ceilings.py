@@ -1,22 +1,15 @@
 """A device's roof: the most single-precision FLOPs and the most memory traffic that short kernels reach on it."""
 
-import hashlib
 import statistics
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
-from platformdirs import user_cache_path
-
-from collectors.kernels.base import DeviceName, Kernel
+from collectors.kernels.base import Kernel
 from collectors.kernels.device import on_device
-from trace_store.errors import GpulaneError
+from collectors.kernels.disk_cache import DiskCache
 from trace_store.kernel_reports import Ceilings
-from trace_store.output import new_file
 from trace_store.units import format_bytes
 
 if TYPE_CHECKING:
@@ -44,7 +37,7 @@ _FLOPS_A_ROUND = 2 * 4 * _CHAINS
 _BUFFER_BYTES = 1 << 28  # two of these, to be well past the caches
 _LEAST_RUN_S, _RUNS = 0.02, 7
 _STEADY = 0.85  # the median run's part of the best; with less, something else was using the device
-_KEPT_S = 7 * 24 * 3600
+_KEPT = DiskCache("ceilings", Ceilings, lifetime_s=7 * 24 * 3600)
 
 
 class _Rate(NamedTuple):
@@ -54,21 +47,12 @@ class _Rate(NamedTuple):
 
 def ceilings_of(kernel: Kernel) -> Ceilings:
     """Raises CannotInspect. Steady figures are kept for a week."""
-    path = _cache_path(kernel.device)
-    with suppress(OSError, msgspec.DecodeError):
-        if time.time() - path.stat().st_mtime < _KEPT_S:
-            return msgspec.json.decode(path.read_bytes(), type=Ceilings)
+    if kept := _KEPT.load(key := f"{kernel.device}{_SOURCE}".encode()):
+        return kept
     ceilings, is_steady = on_device(kernel, measure)
     if is_steady:
-        with suppress(OSError, GpulaneError):  # a read-only home only costs the next run its time
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with new_file(path, overwrite=True) as temporary:
-                temporary.write_bytes(msgspec.json.encode(ceilings))
+        _KEPT.store(key, ceilings)
     return ceilings
-
-
-def _cache_path(device: DeviceName) -> Path:
-    return user_cache_path("gpulane") / "ceilings" / hashlib.sha256(f"{device}{_SOURCE}".encode()).hexdigest()[:16]
 
 
 def measure(device: "cl.Device") -> tuple[Ceilings, bool]:

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, MutableMapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -44,17 +44,33 @@ def name_of(device: "cl.Device") -> DeviceName:
     )
 
 
-def find_device(wanted: DeviceName) -> "cl.Device":
-    """Among those that pyopencl sees in this process."""
+def visible_devices() -> list["cl.Device"]:
+    """Those that pyopencl sees in this process."""
     import pyopencl as cl
 
-    found = []
+    found: list[cl.Device] = []
     with suppress(cl.Error):
         for platform in cl.get_platforms():
-            if platform.name.strip() == wanted.platform.strip():
-                with suppress(cl.Error):
-                    found += [device for device in platform.get_devices() if device.name.strip() == wanted.name.strip()]
-    if not found:
+            with suppress(cl.Error):
+                found += platform.get_devices()
+    return found
+
+
+def offer_drivers(libraries: Iterable[str], folder: Path, environment: MutableMapping[str, str]) -> None:
+    """pyopencl's loader does not read every variable that the program's may have, but it reads a folder."""
+    for number, library in enumerate(dict.fromkeys(filter(None, libraries))):
+        (folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
+    environment.pop("OCL_ICD_FILENAMES", None)
+    environment["OCL_ICD_VENDORS"] = f"{folder}/"
+
+
+def how_it_ended(status: int) -> str:
+    return f"crashed ({signal.strsignal(-status)})" if status < 0 else f"quit with status {status}"
+
+
+def find_device(wanted: DeviceName) -> "cl.Device":
+    names = wanted.platform.strip(), wanted.name.strip()
+    if not (found := [one for one in visible_devices() if (one.platform.name.strip(), one.name.strip()) == names]):
         raise CannotInspect(f"the device {wanted.name} of {wanted.platform} cannot be reached from another process")
 
     def likeness(device: "cl.Device") -> tuple[bool, bool]:
@@ -91,8 +107,7 @@ class DeviceProcess:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             self.close()
-            status = process.returncode or 0
-            how = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"quit with status {status}"
+            how = how_it_ended(process.returncode or 0)
             raise CannotInspect(f"the driver {how} in a trial outside the program") from None
         if problem:
             raise CannotInspect(problem)
@@ -163,12 +178,7 @@ def on_device(
 
 
 def _serve(connection: Connection, folder: Path) -> None:
-    # pyopencl's loader does not read every variable that the program's may have.
-    libraries = dict.fromkeys(driver.library for driver in registered() if driver.library)
-    for number, library in enumerate(libraries):
-        (folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
-    os.environ.pop("OCL_ICD_FILENAMES", None)
-    os.environ["OCL_ICD_VENDORS"] = f"{folder}/"
+    offer_drivers((driver.library for driver in registered()), folder, os.environ)
     with suppress(EOFError, OSError):
         while request := connection.recv_bytes():
             try:

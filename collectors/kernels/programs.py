@@ -1,21 +1,14 @@
 """What a program was made from, and the sources behind binaries that programs have cached."""
 
-import hashlib
 import os
 import re
-from contextlib import suppress
-from pathlib import Path
 
 import msgspec
-from platformdirs import user_cache_path
 
-from collectors.kernels.base import Rewritten
+from collectors.kernels.base import Rewritten, bytes_of
 from collectors.kernels.channel import Part, packed
+from collectors.kernels.disk_cache import DiskCache
 from collectors.native.channel_wire import Piece
-from trace_store.errors import GpulaneError
-from trace_store.output import new_file
-
-_MOST_CACHED_BYTES = 256 << 20
 
 
 class Unit(msgspec.Struct):
@@ -46,11 +39,16 @@ class Program(msgspec.Struct):
         """The pieces from which the library builds the twin. Drivers print warnings, so there are to be none."""
         pieces = []
         for unit in self.units:
-            source, options = map(os.fsencode, rewritten) if unit is replaced else (unit.source, unit.options)
+            source, options = unit.source, unit.options
+            if unit is replaced:
+                source, options = bytes_of(rewritten.source), os.fsencode(rewritten.options)
             pieces += [(Piece.SOURCE, source), (Piece.OPTIONS, options + b" -w")]
             for name, text in unit.headers.items():
                 pieces += [(Piece.HEADER_NAME, name), (Piece.HEADER_TEXT, text)]
         return packed(pieces + ([] if self.link_options is None else [(Piece.LINK, self.link_options)]))
+
+
+_SOURCES = DiskCache("sources", Program, most_bytes=256 << 20)
 
 
 def program_of(parts: list[Part], program_hash: int, device: int) -> Program:
@@ -84,36 +82,11 @@ def program_of(parts: list[Part], program_hash: int, device: int) -> Program:
     if is_all_source:
         return program
     program.units = []
-    return (program.link_options is None and _recalled(program.binary)) or program
+    if program.link_options is None and (recalled := _SOURCES.load(program.binary)):
+        return msgspec.structs.replace(recalled, binary=program.binary, is_recalled=True)
+    return program
 
 
 def remember_source(binary: bytes, program: Program) -> None:
     """Failing here only leaves the next run without the source, and that run says so."""
-    with suppress(OSError, GpulaneError):
-        path = _path_of(binary)
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with new_file(path, True) as temporary:
-            temporary.write_bytes(msgspec.msgpack.encode(msgspec.structs.replace(program, binary=b"")))
-        room = _MOST_CACHED_BYTES
-        for status, kept in sorted(((kept.stat(), kept) for kept in path.parent.iterdir()), key=_newest_first):
-            if (room := room - status.st_size) < 0:
-                kept.unlink()
-
-
-def _newest_first(entry: tuple[os.stat_result, Path]) -> float:
-    return -entry[0].st_mtime
-
-
-def _recalled(binary: bytes) -> Program | None:
-    with suppress(OSError, msgspec.DecodeError):
-        path = _path_of(binary)
-        program = msgspec.msgpack.decode(path.read_bytes(), type=Program)
-        program.binary, program.is_recalled = binary, True
-        with suppress(OSError):
-            os.utime(path)
-        return program
-    return None
-
-
-def _path_of(binary: bytes) -> Path:
-    return user_cache_path("gpulane") / "sources" / hashlib.sha256(binary).hexdigest()
+    _SOURCES.store(binary, msgspec.structs.replace(program, binary=b""))

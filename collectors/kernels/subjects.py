@@ -8,14 +8,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from collectors.kernels.base import CannotInspect, DeviceName, Inspection, Kernel, Tool
+from collectors.kernels.base import CannotInspect, DeviceName, Inspection, Kernel, Tool, printable, text_of
 from collectors.kernels.channel import Part, facts_of
 from collectors.kernels.findings import FILTERED, Finding
+from collectors.kernels.includes import included_files
 from collectors.kernels.programs import Program, Unit, program_of
 from collectors.loader import without_injection
 from collectors.native.channel_wire import KERNEL_FACTS, Piece
 from collectors.native.constants import CONSTANTS
-from collectors.replay.includes import included_files
 from collectors.sources.base import pci_address
 from trace_store.errors import GpulaneError
 from trace_store.kernel_filters import KernelFilter
@@ -82,10 +82,6 @@ def explained(error: Exception) -> str:
     return printable(f"the tool failed with {error!r} at {Path(place.filename).name}:{place.lineno}")
 
 
-def printable(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")
-
-
 class Subjects:
     def __init__(self, filters: KernelFilter) -> None:
         self._filters = filters
@@ -137,9 +133,9 @@ def _kernel_of(parts: list[Part], program: Program) -> Kernel:
 def _with_source(kernel: Kernel, unit: Unit) -> Kernel:
     return replace(
         kernel,
-        source=unit.source.decode(errors="replace"),
+        source=text_of(unit.source),
         options=os.fsdecode(unit.options),
-        headers={os.fsdecode(name): text.decode(errors="replace") for name, text in unit.headers.items()},
+        headers={os.fsdecode(name): text_of(text) for name, text in unit.headers.items()},
         folder=Path(os.fsdecode(unit.folder)),
     )
 
@@ -153,7 +149,7 @@ def _give_source(subject: Subject) -> bytes:
         return b""
     try:
         for unit in program.units:
-            for path, text in included_files(_with_source(subject.kernel, unit), unit.source).items():
+            for path, text in included_files(_with_source(subject.kernel, unit)).items():
                 status = Path(path).stat()
                 if max(status.st_mtime_ns, status.st_ctime_ns) > unit.built_ns:
                     raise CannotInspect(f"{path} has changed since the program was built")

@@ -12,10 +12,21 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from collectors.kernels.base import Argument, CannotInspect, Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.kernels.base import (
+    Argument,
+    CannotInspect,
+    Inspection,
+    Kernel,
+    Launch,
+    Outcome,
+    Plan,
+    Tool,
+    bytes_of,
+    printable,
+)
+from collectors.kernels.includes import SOURCE_NAME, included_files
 from collectors.kernels.tools.settings import Settings
 from collectors.profile import Profile
-from collectors.replay.includes import SOURCE_NAME, included_files
 from collectors.sources.base import Scene
 from trace_store import captured_launches as saved
 from trace_store.captured_launches import CapturedArgument, CapturedLaunch, Content, Image, Program
@@ -69,14 +80,14 @@ class Capture(Tool):
         return _Capturing(self, kernel, self._programs.index(program))
 
     def _program(self, kernel: Kernel) -> Program:
-        source = os.fsencode(kernel.source)
+        source = bytes_of(kernel.source)
         return Program(
             code=self.store(source or kernel.binary),
             is_source=bool(source),
             options=kernel.options,
             folder=os.path.normpath(kernel.folder.absolute()),
-            included={path: self.store(text) for path, text in included_files(kernel, source).items()},
-            headers={name: self.store(os.fsencode(text)) for name, text in kernel.headers.items()},
+            included={path: self.store(text) for path, text in included_files(kernel).items()},
+            headers={name: self.store(bytes_of(text)) for name, text in kernel.headers.items()},
             linked=list(map(self._program, kernel.linked)),
             link_options=kernel.link_options,
         )
@@ -161,7 +172,7 @@ class _Capturing(Inspection):
         if not source:
             note = "Only its binary or SPIR-V is known, so it replays only on a device that loads that."
             return KernelReport(identity=self._kernel.identity, notes=[note])
-        text = os.fsencode(source).decode(errors="replace")
+        text = printable(source)
         return KernelReport(identity=self._kernel.identity, files=[SourceFile(path=SOURCE_NAME, text=text)])
 
     def _argument(self, argument: Argument, index: int, outcome: Outcome) -> CapturedArgument:

@@ -6,17 +6,17 @@ import signal
 import statistics
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pyopencl as cl
 
+from collectors.kernels.device import visible_devices
 from collectors.replay import job as jobs
 from collectors.replay.checking import compare
-from collectors.replay.includes import Layout
 from collectors.replay.job import Answer, Difference, Job, Result, Step
+from collectors.replay.layout import Layout
 from collectors.replay.memory import Arguments
 from collectors.replay.programs import BuiltProgram
 from trace_store.captured_launches import CapturedLaunch, capture_of, contents
@@ -37,15 +37,6 @@ def _title_of(device: cl.Device) -> str:
     return f"{device.name.strip()} ({device.platform.name.strip()})"
 
 
-def _devices() -> list[cl.Device]:
-    found: list[cl.Device] = []
-    with suppress(cl.Error):
-        for platform in cl.get_platforms():
-            with suppress(cl.Error):
-                found += platform.get_devices()
-    return found
-
-
 def _choose(devices: list[cl.Device], wanted: str, launch: CapturedLaunch) -> cl.Device:
     text = _NICKNAMES.get(wanted.lower(), wanted.lower())
     if not wanted:
@@ -54,14 +45,15 @@ def _choose(devices: list[cl.Device], wanted: str, launch: CapturedLaunch) -> cl
         )
     elif text in ("cpu", "gpu"):
         fitting = [one for one in devices if one.type & getattr(cl.device_type, text.upper())]
+    elif text.isdecimal() and len(text) < 3:  # 4090 is a part of a name, but 5 is not one of avx512
+        fitting = [one for number, one in enumerate(devices, 1) if number == int(text)]
     else:
-        fitting = [one for number, one in enumerate(devices) if text == str(number)]
-        fitting = fitting or [one for one in devices if text in _title_of(one).lower()]
+        fitting = [one for one in devices if text in _title_of(one).lower()]
     if fitting:
         return fitting[0]
     if not devices:
         raise GpulaneError("there is no OpenCL device here; `gpulane doctor` says why")
-    listed = "".join(f"\n  {number}: {_title_of(one)}" for number, one in enumerate(devices))
+    listed = "".join(f"\n  {number}: {_title_of(one)}" for number, one in enumerate(devices, 1))
     raise GpulaneError(f"no device is like {wanted!r}; give a number, part of a name, cpu, gpu or oclgrind:{listed}")
 
 
@@ -77,7 +69,7 @@ class _Player:
 
     def play(self) -> None:
         self._begin("looking for devices", _BUILD_LIMIT_S)
-        devices = _devices()
+        devices = visible_devices()
         _choose(devices, self._job.device, self._capture.launches[0])  # also with no steps, to check the name
         for step in self._job.steps:
             launch = self._capture.launches[step.launch - 1]

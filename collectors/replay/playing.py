@@ -15,10 +15,12 @@ import msgspec
 
 from collectors.drivers import registered
 from collectors.kernels.choice import LaunchRange
+from collectors.kernels.device import how_it_ended, offer_drivers
+from collectors.kernels.includes import SOURCE_NAME
 from collectors.loading import convert, needs_conversion
 from collectors.replay import job as jobs
-from collectors.replay.includes import SOURCE_NAME, Layout
 from collectors.replay.job import Answer, Job, Result, Step
+from collectors.replay.layout import Layout
 from trace_store.analysis.kernel_findings import hash_text
 from trace_store.captured_launches import CapturedLaunch, capture_of, captured_durations
 from trace_store.data import TraceData
@@ -164,10 +166,10 @@ class Play:
             self.chosen = {place: launch for place, launch in self.chosen.items() if launch.program in edited}
         is_simulated = wishes.device.lower() == _OCLGRIND
         if is_simulated:
-            self._offer_drivers([_find_oclgrind()])
+            offer_drivers([_find_oclgrind()], self._folder, self.environment)
             self.environment = {f"OCLGRIND_{name}": str(n) for name, n in _OCLGRIND_LIMITS.items()} | self.environment
-        elif "OCL_ICD_FILENAMES" in self.environment:  # which pyopencl's own loader does not read
-            self._offer_drivers([driver.library for driver in registered() if driver.library])
+        elif "OCL_ICD_FILENAMES" in self.environment:
+            offer_drivers((driver.library for driver in registered()), self._folder, self.environment)
         self._job = Job(
             capture=bytes(native.absolute()),
             steps=[],
@@ -207,12 +209,6 @@ class Play:
                 (target / SOURCE_NAME).write_bytes(source.read_bytes())
         return set(edits or numbers)
 
-    def _offer_drivers(self, libraries: list[str]) -> None:
-        for number, library in enumerate(dict.fromkeys(libraries)):
-            (self._folder / f"{number}.icd").write_bytes(os.fsencode(library) + b"\n")
-        self.environment.pop("OCL_ICD_FILENAMES", None)
-        self.environment["OCL_ICD_VENDORS"] = f"{self._folder}/"
-
     def _ask(self, steps: list[Step]) -> None:
         self._job.steps = steps
         (self._folder / jobs.JOB).write_bytes(msgspec.json.encode(self._job))
@@ -242,7 +238,7 @@ class Play:
             return f"the kernel crashed on the device ({self._last.fault}); --tool races finds accesses out of bounds"
         if status == -signal.SIGALRM and doing == "running":
             return f"the kernel had not ended after {self._job.time_limit_s:g} s; if it is only slow, raise --timeout"
-        ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"quit with status {status}"
+        ending = how_it_ended(status)
         if status in (-signal.SIGINT, -signal.SIGTERM, -signal.SIGHUP):
             raise GpulaneError("the replay was interrupted")
         if doing in ("running", "checking"):  # on a CPU, a stray write may strike later

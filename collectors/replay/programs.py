@@ -9,7 +9,8 @@ from typing import Any
 import pyopencl as cl
 from pyopencl import _cl  # pyopencl.Program adds options and a cache, so tools would not see the program as it was
 
-from collectors.replay.includes import SOURCE_NAME, Buildable
+from collectors.kernels.includes import SOURCE_NAME
+from collectors.replay.layout import Buildable
 from trace_store.captured_launches import CapturedLaunch
 from trace_store.errors import GpulaneError
 

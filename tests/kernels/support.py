@@ -38,12 +38,12 @@ class Ran(NamedTuple):
 
 def run_tool(
     tool, source, name, global_size, local_size, *arguments,
-    driver=DRIVER, options="", headers=None, folder=None, launches=1, simd=32, **chosen,
+    driver=DRIVER, options="", headers=None, folder=None, launches=1, simd=32, apart=False, **chosen,
 ):  # fmt: skip
     """Arguments are numpy arrays and scalars, Local and Image, and are not changed. With `tool` None, the kernel runs
     as it is. `chosen` goes to the profile's Kernels table, as in settings={...} or routine=path.
 
-    PoCL runs in this process, and other drivers in one of their own.
+    PoCL runs in this process unless `apart`, and other drivers in one of their own.
     """
     with tempfile.TemporaryDirectory() as own:
         # With the same environment and folder, tests share a process for trial builds.
@@ -65,9 +65,10 @@ def run_tool(
             environment=environment,
         )
         job = (tool, profile, Path(own), kernel, global_size, local_size, arguments, launches)
-        if driver == DRIVER:
+        if driver == DRIVER and not apart:
             return _run(device_of(driver), *job)
-        kernel.environment["OCL_ICD_FILENAMES"] = ":".join(_libraries_of(DRIVER))
+        if driver != DRIVER:
+            kernel.environment["OCL_ICD_FILENAMES"] = ":".join(_libraries_of(DRIVER))
         with DeviceProcess(kernel) as process:
             return process.call(_run_on_driver, driver, *job)
 

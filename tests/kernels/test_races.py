@@ -141,11 +141,13 @@ def test_swapped_pointers_and_copies_raise_no_alarm():
 
 
 def test_writes_to_images():
-    source = """__kernel void halve(__write_only image2d_t out) {
-        write_imagef(out, (int2)(get_global_id(0) / 2, get_global_id(1)), (float4)(get_global_id(0)));
+    source = """void put(write_only image2d_t to, int x) { write_imagef(to, (int2)(x, get_global_id(1)), (float4)(x)); }
+    __kernel void halve(__write_only image2d_t out, __write_only image2d_t whole) {
+        put(whole, get_global_id(0)), put(out, get_global_id(0) / 2);
     }"""
-    report = run_tool(Races, source, "halve", (8, 3), (4, 1), Image(np.zeros((2, 4, 4), np.float32))).report
-    assert faults_of(report) == {("race", 2, 2), ("out-of-bounds", 1, 2)}
+    images = (Image(np.zeros((*shape, 4), np.float32)) for shape in ((2, 4), (3, 8)))
+    report = run_tool(Races, source, "halve", (8, 3), (4, 1), *images).report
+    assert faults_of(report) == {("race", 1, 1), ("out-of-bounds", 1, 2)}
     assert ", 2) of image out, which has 4 × 2 texels" in report.faults[0].message
 
 
@@ -173,6 +175,32 @@ def test_pointers_are_followed_so_that_an_overrun_into_a_neighbour_is_found():
     assert {fault.places[0].line for fault in report.faults} == {1, 2, 4, 9, 10, 11, 15}
 
 
+def test_a_pointer_that_may_come_from_either_object_is_held_to_its_own():
+    """Each is moved from `a` right into `b`, which other calls and turns use rightly."""
+    source = """int get(global int *p, long at) { return p[at]; }
+    global int *row(global int *p, long at) { if (!p) return 0; return p + at; }
+    int sum(global int *p, global int *q, int more) { return *p + vload2(0, q).y + more; }
+    kernel void k(global int *a, global int *b, global int *out, int bug) {
+        long far = b - a;
+        int total = get(a, bug == 1 ? far : get(b, 0)) + get(a + far, -far) + get(b - far, far);
+        total += (total ? a : b)[bug == 2 ? far : 0];
+        total += sum(row(a, bug == 3 ? far : 0), row(b, 1), sum(b, a, 0));
+        global int *from = b, *to = 0;
+        to = a;
+        for (int turn = 0; turn < 3; turn++) {
+            global int *other = from; from = to; to = other;
+            total += from++[bug == 4 && turn == 2 ? far : 0];
+        }
+        b = total < 0 ? b : a;
+        *out = total + b[bug == 5 ? far : 0];
+    }"""
+    for bug, line in enumerate([None, 1, 7, 3, 13, 16]):
+        outputs, report = run_tool(Races, source, "k", (1,), None, *[np.ones(4, "i4")] * 3, np.int32(bug))
+        assert (outputs[2][0], report.totals["bounded"]) == (12, 100)
+        assert [fault.places[0].line for fault in report.faults] == [line] * bool(line)
+        assert all("of global a, which has 16 bytes" in fault.message for fault in report.faults)
+
+
 def test_pointers_kept_in_memory_are_not_taken_for_what_holds_them():
     source = """typedef struct { int x, y; } point;
     typedef struct { __global int *p; __global point *at; } view;
@@ -188,6 +216,8 @@ def test_pointers_kept_in_memory_are_not_taken_for_what_holds_them():
     outputs, report = run_tool(Races, source, "k", (8,), None, *[np.ones(16, np.int32)] * 3)
     assert (outputs[0][0], outputs[2].tolist()) == (33, [2] * 16)
     assert not report.faults and report.totals["count"] == 8 * 9
+    assert report.totals["bounded"] == 0
+    assert report.notes[0].startswith("An overrun can be missed in 72 of the 72 accesses, at program.cl:8, ")
 
 
 def test_generic_pointers_raise_no_alarm_where_the_driver_cannot_tell_their_space():
@@ -198,11 +228,25 @@ def test_generic_pointers_raise_no_alarm_where_the_driver_cannot_tell_their_spac
     assert ran.outputs[0][1] == 3 and not ran.report.faults
 
 
-def test_a_member_lies_behind_an_array_as_long_as_a_limit():
+def test_a_member_lies_behind_an_array_as_long_as_a_limit_or_in_an_anonymous_union():
     source = """typedef struct { uchar bins[UCHAR_MAX - CHAR_MIN + 1]; int total; } tally;
-    kernel void k(global tally *t) { t->total = 7; }"""
-    outputs, report = run_tool(Races, source, "k", (1,), None, np.zeros(97, "i4"))
-    assert outputs[0][96] == 7 and not report.faults
+    typedef struct { int x; union { int y; struct { short low, high; }; }; } mixed;
+    kernel void k(global tally *t, global mixed *m) { t->total = 7; m->low = 1; m[0].high = 2; m[1].high = 3; }"""
+    outputs, report = run_tool(Races, source, "k", (1,), None, np.zeros(97, "i4"), np.zeros(7, "i2"))
+    assert outputs[0][96] == 7 and outputs[1][2:4].tolist() == [1, 2]
+    assert [fault.message.partition("writes ")[2][:21] for fault in report.faults] == ["m[1].high at byte 14 "]
+
+
+def test_a_launch_that_destroys_what_the_tool_found_is_not_called_sound():
+    class Overwritten(Races):
+        def inspect(self, kernel):
+            inspection = super().inspect(kernel)
+            collect = inspection.collect
+            inspection.collect = lambda launch, outcome: collect(launch, replace(outcome, scratch=outcome.scratch[1:]))
+            return inspection
+
+    (fault,) = planted(0, tool=Overwritten).faults
+    assert "wrote over the tool's own memory" in fault.message
 
 
 def test_a_pair_of_lines_is_one_fault_within_and_between_groups():

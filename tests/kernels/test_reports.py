@@ -69,6 +69,18 @@ def test_sound_kernels_do_not_bury_a_fault():
     assert "fault" not in "".join(report_lines([report("counted", totals={"flops": 1})], 6, brief=True))
 
 
+def test_a_verdict_says_what_it_does_not_cover():
+    shares = {"whole": (100, 100), "large": (99.999, 100), "loose": (100, 50)}
+    reports = [report(name, totals={"faults": 0, "compared": a, "bounded": b}) for name, (a, b) in shares.items()]
+    reports.append(KernelReport(identity=Identity(name="closed"), tool="tool", reason="it is a binary"))
+    assert report_lines(reports, 6, brief=True, was_warned=True)[-4:] == [
+        "No fault was found in 3 kernels.",
+        "Races were sought in only a sample of the accesses of large.",
+        "Not every access had bounds to be checked against in loose.",
+        "Nothing was checked in closed.",
+    ]
+
+
 def test_kernels_that_were_only_seen_take_a_line_each():
     _, heading, first, second = report_lines([report("a"), report("b")], 6, brief=True)
     assert heading == "tool saw, on GPU"

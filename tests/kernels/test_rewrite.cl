@@ -37,6 +37,8 @@ kernel void k(global int a[]) {
     if (i); else;
     do; while (i--);
 
+    a[31] = ((private int[]){a[1], 5, a[2]})[a[1] & 1] + made(a[3]).pair[a[1] & 1];
+
     local int shared;
     shared = 1;
     a[28] = shared++;

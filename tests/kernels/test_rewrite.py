@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 
 from benchmarks.rewrite_corpus import EVERY_HOOK, check
-from collectors.kernels.base import CannotInspect, Kernel
+from collectors.kernels.base import CannotInspect, Kernel, text_of
 from collectors.kernels.device import DeviceProcess, kept_process, name_of
+from collectors.kernels.includes import included_files
 from collectors.kernels.rewrite import ACCESSES, SPACES, Routine, cache, compiler, instrument, preprocess
 from collectors.kernels.rewrite.lexer import scan
 from collectors.kernels.rewrite.options import split_options
 from collectors.kernels.tools.hotspots import Hotspots
+from collectors.kernels.tools.races import Races
 from tests.kernels.support import device_of, run_tool, tool_of, values_by_line
 from trace_store.kernel_reports import Identity
 
@@ -97,7 +99,7 @@ def test_hooks_see_each_access_once_at_its_address():
 def test_source_as_users_save_and_build_it(tmp_path):
     (tmp_path / "my headers" / "deep").mkdir(parents=True)
     (tmp_path / "my headers" / "deep" / "one.h").write_bytes(b'#pragma once\r\n// caf\xe9\r\n#include "two.h"\r\n')
-    (tmp_path / "my headers" / "deep" / "two.h").write_text("\ufeff\n\ninline int two(int x) {\n  return x * SCALE;\n}")
+    (tmp_path / "my headers" / "deep" / "two.h").write_text("\ufeff\n\ninline int two(int x) {\n  return SCALE * x;\n}")
     source = """\ufeff// Größe ✓
         #include <deep/one.h>
         #include "deep/one.h"
@@ -116,7 +118,7 @@ def test_source_as_users_save_and_build_it(tmp_path):
             other(a); a[0] = own[2] + __LINE__;
         }""".replace("\n", "\r\n")
     options = (
-        '-I "my headers" -D SCALE=7 -DFLAG -DGONE -UGONE -DADD(a,b)=a+b -DNEGATIVE=-1 -Dc=! -Werror -cl-mad-enable'
+        '-I "my headers" "-DSCALE= 7" -D FLAG -DGONE -UGONE -DADD(a,b)=a+b -DNEGATIVE=-1 -Dc=! -Werror -cl-mad-enable'
     )
     (a,), report = run_tool(Hotspots, source, "k", (1,), (1,), np.zeros(2, "i4"), options=options, folder=tmp_path)
     assert a.tolist() == [2 * 7 + 1 + 105, 5]
@@ -126,6 +128,51 @@ def test_source_as_users_save_and_build_it(tmp_path):
     assert values_by_line(report, file=files["named.cl"]) == {101: 1, 102: 4, 104: 6, 105: 1}
     assert report.files[files["named.cl"]].text.splitlines()[104].strip().startswith("other(a);")
     assert report.files[files["program.cl"]].text.startswith("// Größe ✓\n")
+
+
+def test_strings_keep_bytes_that_are_not_utf8():
+    source = text_of(b'kernel void k(global uchar *a) { for (int i = 0; i < 3; i++) a[i] = "\xe9\xff!"[i]; } // \xe9')
+    (a,), report = run_tool(Hotspots, source, "k", (1,), (1,), np.zeros(3, "u1"))
+    assert a.tobytes() == b"\xe9\xff!" and report.files[0].text.endswith("// \ufffd")
+
+
+@pytest.mark.parametrize("start", ["\ufeff", "/* why\n */ ", "// why\r", '"/*"\r\n', "\\\n"])
+def test_included_files_are_found_however_the_line_begins(start, tmp_path):
+    for name in ("one.h", "two.h", "unused.h"):
+        (tmp_path / name).write_text('#include \\\n"two.h"\n/*\n#include "unused.h"\n*/')
+    found = included_files(kernel_of(f"{start}#include <one.h>", options=f'"-I{tmp_path}"'))
+    assert [Path(path).name for path in found] == ["one.h", "two.h"]
+
+
+PASSED_BY = """#define FILL tile[own] = own + 1; barrier(CLK_LOCAL_MEM_FENCE)
+int mirrored(local int *tile, int own) {
+    if (get_group_id(0) == 2) return 0;
+    FILL;
+    int x = 0;
+    if (own & 1) x = tile[3 - own];
+    return x;
+}
+kernel void k(global int *a) {
+    local int tile[4];
+    int id = get_global_id(0), own = get_local_id(0);
+    if (get_group_id(0) == 3) return;
+    a[id] += mirrored(tile, own);
+    if (get_group_id(0) == 1) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (own == 0) a[id] += 10 * tile[3];
+    }
+    a[id] += 100;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (own == 0) a[id] += 1000;
+}"""
+
+
+@pytest.mark.parametrize("tool", [Hotspots, Races])
+def test_barriers_that_some_groups_pass_by(tool):
+    """In a process of its own, since PoCL 3.1 crashes or hangs where it miscompiles this."""
+    (a,), report = run_tool(tool, PASSED_BY, "k", (16,), (4,), np.zeros(16, "i4"), apart=True)
+    assert a.tolist() == [1100, 103, 100, 101, 1140, 103, 100, 101, 1100, 100, 100, 100, 0, 0, 0, 0]
+    assert not report.faults
 
 
 def test_odd_corners_of_the_language_give_the_same_results():
@@ -149,6 +196,9 @@ MACROS = r"""
 #define THREE(a, b, c) a ## b ## c
 #define APPLY(x) x(1) x
 #define ID(x) x
+#define MORE(x, ...) [x, ##__VA_ARGS__]
+#define ONLY(...) [0, ##__VA_ARGS__]
+#define HERE __LINE__
 #define AA BB
 #define BB AA
 XCAT(float, N) CAT(float, N) CAT(, x) CAT(y, ) - CAT(,) - CAT(+, =) STR(a  +  "b\n") STR(N) g(g(1)) f (2) f
@@ -156,6 +206,9 @@ CALL(MAX, MAX(1, 2), N) TWO(TWO(N)) SUFFIX(1.) 1.f 0x1.8p-3f 1e+N 1.e5f a ^= b; 
 MAX(a;,
     b /* ) */) APPLY(ID) ID(ID)(3) AA BB ID(AA) spl\
 it; x CAT(,y) ID(x)ID(y) CAT(N, ) CAT(, N) ID(g)(5) [THREE(a,b,)] CAT(a b, c d) XCAT(XCAT(a, N), N)
+MORE(1) MORE(1, 2) ONLY() ONLY(N, 2) ID(
+__LINE__
+) HERE
 #if (N << 2) == 0x10 && -1 < 0 && -1 > 0u && 7 / 2 == 3 && -7 / 2 == -3 && -7 % 2 == -1 && 'a' == 97
 yes 010
 #elif 1
@@ -182,7 +235,7 @@ N __LINE__
 @pytest.mark.skipif(not shutil.which("cpp"), reason="cpp is not installed")
 def test_macros_expand_as_in_a_c_preprocessor():
     def cpp(text):
-        return subprocess.check_output(["cpp", "-P", "-undef", "-w"], input=text, text=True)
+        return subprocess.check_output(["cpp", "-std=c99", "-P", "-undef", "-w"], input=text, text=True)
 
     def ask(questions):
         return {question: "yes" in cpp(f"#if {question}\nyes\n#endif") for question in questions}
@@ -199,6 +252,7 @@ def test_macros_expand_as_in_a_c_preprocessor():
         ("", "only a binary"),
         ('#include "absent.h"', 'program.cl:1: "absent.h" was not found'),
         ("kernel void k(global int *a) {\n*a = unheard_of(1); }", "program.cl:2: .*unheard_of"),
+        ("#define S(x) #x\n#define T(x) S(x)\nT(FLT_MAX) S(INT_MAX)", "program.cl:3: .*FLT_MAX is made a string"),
         ("#pragma\n", "a directive is incomplete"),
         ('#include "k.h"', "includes nest more than"),
         ("int f(void); kernel void k(global int *a) { *a = f(); }", "f is defined in another unit"),
@@ -268,7 +322,7 @@ def test_the_cache_follows_headers_stays_bounded_and_is_optional(tmp_path, monke
     assert "= 22" in instrument(kernel, NOTHING).source
 
     (entry,) = (tmp_path / "cache/gpulane/rewrites").iterdir()
-    monkeypatch.setattr(cache, "MOST_BYTES", 3 * entry.stat().st_size)
+    monkeypatch.setattr(cache.REWRITES, "most_bytes", 3 * entry.stat().st_size)
     entry.write_bytes(b"damaged")
     assert not cache.load(kernel, NOTHING)
     for number in range(9):

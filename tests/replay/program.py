@@ -129,14 +129,16 @@ def includes():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text, "latin-1")
         os.chdir(Path(folder, "work"))
-        source = f"""#include "near.h"
+        source = f"""\ufeff#include "near.h"
         #include <far.h>
         #include "{folder}/absolute.h"
         #define TEXT(x) #x
         #define EXPANDED(x) TEXT(x)
         #include EXPANDED(HOME/computed.h)
-        kernel void included(global int *out) {{ out[0] = NEAR + FAR + ABSOLUTE + COMPUTED + GIVEN; }}"""
-        program = build(source, f"-I . -I../lib -D HOME={folder}/named -DGIVEN=50000")
+        kernel void included(global int *out) {{
+            out[0] = NEAR + FAR + ABSOLUTE + COMPUTED + GIVEN + sizeof("\udce9") - 2; }}"""
+        program = cl._cl._Program(context, source.encode(errors="surrogateescape"))
+        program._build(f"-I . -I../lib -D HOME={folder}/named -DGIVEN=50000".encode())
         launch(program, "included", (1,), None, out := buffer(np.zeros(1, np.int32)))
         os.chdir("/")
     return read(out)

@@ -112,7 +112,7 @@ def test_the_launches_after_a_crash_still_run_and_printing_leaves_the_json_whole
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--device", "abacus"], "0: "),
+        (["--device", "2"], "\n  1: "),
         (["--device", "abacus", "-o", "unwanted.gpulane"], "no device is like"),
         (["--launches", "99"], "has launches 1 to 9, of: scramble, twice"),
         (["--source", __file__], "come from 7 programs"),

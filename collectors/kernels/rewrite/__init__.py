@@ -33,6 +33,8 @@ The device's own compiler builds the routine. It may start with either or both o
   GPULANE_SITE_OBJECTS, _OBJECT_SPACES and _BLOCK_ENTRIES (its function's first block) list a value and a comma for each
   row. So does GPULANE_SITE_REACHES, with bit `object % 31` for each of Site.objects. Blocks are numbered in the order
   of the source, with a `for`'s step after its body.
+- With Routine.follows_pointers, the state has `short from[GPULANE_POINTERS + 1]`. At a site with several objects,
+  `from[0]` is then the number of the one that the address comes from plus 1, or 0 if that is not known.
 - Hooks get literal numbers, so with GPULANE_INLINE before them, arrays in the state can stay in registers.
   `gpulane_local_id()`, `gpulane_local_size()` and `gpulane_group_id()` are linear over the dimensions.
 """

@@ -69,6 +69,8 @@ def use_of_lvalue(node: Node, *accesses: Access) -> Use | None:
             return None
     else:
         return None
+    if space in ("private", "generic") and _has_temporary(root):
+        return None
     touches = [Touch(access, space, size, offset) for access in accesses for offset, size in runs]
     return Use(node, root, "pointer" if shape == "pointer" else "lvalue", touches, packed=_in_packed_array(root))
 
@@ -103,6 +105,15 @@ def _unwrapped(node: Node) -> Node:
     while node.kind == Kind.PARENTHESES:
         node = node.children[0]
     return node
+
+
+def _has_temporary(root: Node) -> bool:
+    """An array in a literal, or in a struct that a function returns, would not outlive a hook around its address."""
+    return any(
+        node.type.bytes and node.type.form in ("", "array")
+        for node in root.walk()
+        if node.kind in (Kind.COMPOUND_LITERAL, Kind.CALL, Kind.CONDITIONAL, Kind.STATEMENT_EXPRESSION)
+    )
 
 
 def _is_lane(node: Node) -> bool:

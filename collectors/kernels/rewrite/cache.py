@@ -1,19 +1,16 @@
-"""Keeps rewrites on disk. Where that cannot be done, they are simply made again."""
+"""Keeps rewrites on disk, until anything that went into them changes."""
 
 import hashlib
-import os
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import msgspec
-from platformdirs import user_cache_path
 
 from collectors.kernels.base import Kernel
+from collectors.kernels.disk_cache import DiskCache
 from collectors.kernels.rewrite.tables import Instrumented, Routine
 
-MOST_BYTES = 128 << 20
 # Drivers take build options, and which extensions to offer, from variables like these.
 _DRIVER_VARIABLES = ("POCL_", "RUSTICL_", "OCLGRIND_", "AMD_OCL_", "CL_CONFIG_", "IGC_", "CLOVER_", "Override")
 
@@ -21,6 +18,9 @@ _DRIVER_VARIABLES = ("POCL_", "RUSTICL_", "OCLGRIND_", "AMD_OCL_", "CL_CONFIG_",
 class _Entry(msgspec.Struct):
     included: dict[str, str]
     result: Instrumented
+
+
+REWRITES = DiskCache("rewrites", _Entry, most_bytes=128 << 20)
 
 
 def digest_of_file(path: Path) -> str:
@@ -46,33 +46,16 @@ def program_key(kernel: Kernel) -> str:
 
 
 def load(kernel: Kernel, routine: Routine) -> Instrumented | None:
-    with suppress(OSError, msgspec.DecodeError):
-        path = _path(kernel, routine)
-        entry = msgspec.msgpack.decode(path.read_bytes(), type=_Entry)
-        if unchanged(entry.included):
-            with suppress(OSError):
-                os.utime(path)
-            return entry.result
-    return None
+    entry = REWRITES.load(_key(kernel, routine))
+    return entry.result if entry and unchanged(entry.included) else None
 
 
 def store(kernel: Kernel, routine: Routine, included: dict[str, str], result: Instrumented) -> None:
-    with suppress(OSError, UnicodeError):
-        path = _path(kernel, routine)
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        data = msgspec.msgpack.encode(_Entry(included, result))
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(data)
-        Path(file.name).replace(path)
-        room = MOST_BYTES
-        for entry in sorted(os.scandir(path.parent), key=lambda entry: -entry.stat().st_mtime_ns):
-            if (room := room - entry.stat().st_size) < 0:
-                Path(entry).unlink()
+    REWRITES.store(_key(kernel, routine), _Entry(included, result))
 
 
-def _path(kernel: Kernel, routine: Routine) -> Path:
-    key = ascii((program_key(kernel), kernel.identity.name, routine))
-    return user_cache_path("gpulane") / "rewrites" / hashlib.sha256(key.encode()).hexdigest()
+def _key(kernel: Kernel, routine: Routine) -> bytes:
+    return ascii((program_key(kernel), kernel.identity.name, routine)).encode()
 
 
 @cache

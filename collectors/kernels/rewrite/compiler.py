@@ -1,5 +1,6 @@
 """What the device's compiler is asked. These run in the device's own process."""
 
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ def build(context: "cl.Context", source: str, options: str) -> "cl._cl._Program"
 
     program = cl._cl._Program(context, source)
     try:
-        program._build(options=options.encode("utf-8", "surrogateescape"), devices=context.devices)
+        program._build(options=os.fsencode(options), devices=context.devices)
     except cl.Error as error:
         log = str(program.get_build_info(context.devices[0], cl.program_build_info.LOG))
         errors = [line.strip() for line in log.splitlines() if re.search(r"error|undefined|cannot find", line, re.I)]

@@ -8,6 +8,7 @@ from collectors.kernels.rewrite.edits import Edits, Layer, Span
 from collectors.kernels.rewrite.graph import Function, Spot
 from collectors.kernels.rewrite.memory_hooks import MemoryHooks
 from collectors.kernels.rewrite.probes import plan_probes
+from collectors.kernels.rewrite.rejoining import rejoin
 from collectors.kernels.rewrite.routine import ParsedRoutine
 from collectors.kernels.rewrite.syntax import Kind, Node, Program, end_of_statement, start_of_statement
 from collectors.kernels.rewrite.tables import SPACES, BasicBlock, Instrumented
@@ -16,12 +17,15 @@ from trace_store.kernel_reports import Place
 _KERNEL_ONLY = re.compile(r"_*(kernel|reqd_work_group_size|work_group_size_hint|vec_type_hint|intel_reqd_sub)")
 
 
-def emit(program: Program, functions: list[Function], routine: ParsedRoutine, options: str) -> Instrumented:
+def emit(
+    program: Program, functions: list[Function], routine: ParsedRoutine, options: str, on_pocl: bool
+) -> Instrumented:
     edits, hooks = Edits(program.text), routine.hooks
     _keep_only(program, functions, edits)
     memory = MemoryHooks(program, functions, routine, edits)
-    _open_and_close(functions[0], routine, memory.at_entry, edits)
-    _pass_context(program, functions, edits)
+    way_out = rejoin(functions, edits) if on_pocl else ""
+    _open_and_close(functions[0], routine, memory.at_entry + memory.provenance.at_entry, way_out, edits)
+    _pass_context(program, functions, memory.provenance.at_call, edits)
 
     blocks = [(function, stretch) for function in functions for stretch in function.blocks]
     probes, flow = plan_probes(functions) if "probe" in hooks else ([], None)
@@ -38,13 +42,13 @@ def emit(program: Program, functions: list[Function], routine: ParsedRoutine, op
         flags = node.operands[1]
         hook = f"gpulane_barrier(gpulane_c, {number}, {flags.text if flags.is_constant else 'gpulane_flags'})"
         if flags.is_constant:  # rusticl needs them to stay so
-            edits.wrap((node.start, node.end), f"({hook}, ", ")", Layer.VALUE)
+            edits.wrap(node.span, f"({hook}, ", ")", Layer.VALUE)
         else:
             after = f"); {hook}; gpulane_flags; }})"
-            edits.wrap((flags.start, flags.end), "({ uint gpulane_flags = (", after, Layer.CONDITION)
+            edits.wrap(flags.span, "({ uint gpulane_flags = (", after, Layer.CONDITION)
 
     lengths = {"blocks": len(blocks), "probes": len(probes), "lines": len(lines), "barriers": len(barriers)}
-    lengths |= {"sites": len(memory.sites), "objects": len(memory.objects)}
+    lengths |= {"sites": len(memory.sites), "objects": len(memory.objects), "pointers": len(memory.provenance.places)}
     firsts = {function: number for number, (function, _) in reversed(list(enumerate(blocks)))}
     columns = {
         "site_objects": [site.object for site in memory.sites],
@@ -85,7 +89,7 @@ def _keep_only(program: Program, functions: list[Function], edits: Edits) -> Non
             position = node.end + 1
 
 
-def _pass_context(program: Program, functions: list[Function], edits: Edits) -> None:
+def _pass_context(program: Program, functions: list[Function], at_call: dict[Span, str], edits: Edits) -> None:
     kernel, *called = functions
     by_identity = {function.node.declared_at: function for function in functions}
     for declaration in program.functions:
@@ -99,16 +103,17 @@ def _pass_context(program: Program, functions: list[Function], edits: Edits) -> 
         attributes = [child for child in declaration.children if child.is_attribute]
         for attribute in attributes:
             if _KERNEL_ONLY.match(attribute.text):
-                edits.replace((attribute.start, attribute.end))
+                edits.replace(attribute.span)
         if not any("noinline" in attribute.text for attribute in attributes):  # so the state can stay in registers
-            edits.wrap((declaration.start, declaration.end), "__attribute__((always_inline)) ", "", Layer.BRACES)
+            edits.wrap(declaration.span, "__attribute__((always_inline)) ", "", Layer.BRACES)
     for function in called:
         for variable, _ in function.variables:
             if variable.type.space == "local":
                 raise CannotInspect(f"it calls the kernel {function.node.name}, which has __local variables of its own")
     for function in functions:
         for call, _, _ in function.calls:
-            edits.replace((call.end - 1, call.end), ", gpulane_c)" if call.operands[1:] else "gpulane_c)")
+            context = f"({at_call[call.span]}gpulane_c)" if call.span in at_call else "gpulane_c"
+            edits.replace((call.end - 1, call.end), f"{', ' * bool(call.operands[1:])}{context})")
         for span in function.bodies:
             edits.wrap(span, "{\n", " }", Layer.BRACES)
 
@@ -126,7 +131,7 @@ def _add_parameter(function: Node, parameter: str, edits: Edits) -> None:
             return
 
 
-def _open_and_close(kernel: Function, routine: ParsedRoutine, objects: str, edits: Edits) -> None:
+def _open_and_close(kernel: Function, routine: ParsedRoutine, objects: str, way_out: str, edits: Edits) -> None:
     opening = "gpulane_context gpulane_own = {gpulane_scratch}, *const gpulane_c = &gpulane_own;\n"
     if routine.has_shared:
         opening += "__local struct gpulane_shared gpulane_local; gpulane_own.shared = &gpulane_local;\n"
@@ -135,8 +140,9 @@ def _open_and_close(kernel: Function, routine: ParsedRoutine, objects: str, edit
     body = kernel.body
     start = start_of_statement(body.children[0]) if body.children else body.end - 1  # a pragma must stay first
     closing = "}"
-    if "exit" in routine.hooks:
-        closing = "gpulane_way_out: gpulane_exit(gpulane_c); }"
+    way_out += "gpulane_exit(gpulane_c); " * ("exit" in routine.hooks)
+    if way_out:
+        closing = f"gpulane_way_out: {way_out}}}"
         for node in kernel.returns:  # one way out, where the work-items of a group meet again
             end = end_of_statement(node)
             edits.replace((node.start, end), "{", (node.start + len("return"), end), " goto gpulane_way_out; }")

@@ -38,7 +38,7 @@ def analyze(program: Program, name: str) -> list[Function]:
 
 def _calls_in(function: Node) -> list[tuple[Node, Node]]:
     """Each call of one of the program's functions, with the definition. Those in sizeof and typeof are among them."""
-    calls = {(node.start, node.end): node for node in function.children[-1].walk() if node.kind == Kind.CALL}
+    calls = {node.span: node for node in function.children[-1].walk() if node.kind == Kind.CALL}
     definitions = function.program.definitions
     return [(call, found) for call in calls.values() if (found := definitions.get(call.operands[0].bare.declared_at))]
 
@@ -163,15 +163,12 @@ class _Walk:
             (self._breaks if node.kind == Kind.BREAK else self._continues)[-1].append(self._leave())
 
     def _declaration(self, node: Node) -> None:
-        for variable in node.children:
-            if variable.kind == Kind.VARIABLE and variable.type.space == "global":
+        for variable in (child for child in node.children if child.kind == Kind.VARIABLE):
+            if variable.type.space == "global":
                 self._check_global(variable)
-            # Array sizes are among the children too.
-            for value in variable.operands[-1:] if variable.kind == Kind.VARIABLE else []:
-                initializes = self._program.text[max(value.start - 3, 0) : value.start].rstrip().endswith("=")
-                if initializes and variable.type.space == "private" and variable.type.form != "sampler":
-                    self._work(self._program.text.rfind("=", 0, value.start))
-                    self._expression(value)
+            if (value := variable.initializer) and variable.type.space == "private" and variable.type.form != "sampler":
+                self._work(self._program.text.rfind("=", 0, value.start))
+                self._expression(value)
 
     def _check_global(self, variable: Node) -> None:
         if not re.search(r"\bconst\b[^*]*$", variable.cursor.type.get_canonical().spelling):
@@ -214,7 +211,7 @@ class _Walk:
         self._breaks.pop()
         again = [self._join([self._now, *self._continues.pop()])]
         if step:
-            self._now.offer(Spot("expression", (step.start, step.end)))
+            self._now.offer(Spot("expression", step.span))
             self._work(step.start)
             self._expression(step)
             again = [self._now]
@@ -271,7 +268,7 @@ class _Walk:
             return true, false
         if plain := _PLAIN_TRUTH.fullmatch(inner.text):
             return ([self._leave()], []) if plain[2] or (plain[1] or "").strip("0") else ([], [self._leave()])
-        span = node.start, node.end
+        span = node.span
         self._now.offer(Spot("expression", span))
         operations.add(self._work(node.start), "branch")
         self._expression(node)
@@ -286,7 +283,7 @@ class _Walk:
     def _choice(self, whole: Node, condition: Node, *arms: Node) -> None:
         before, ends = self._counted(), []
         outcomes = self._condition(condition)
-        span = condition.start, condition.end
+        span = condition.span
         for arrivals, arm, spot in zip(outcomes, arms, (Spot("true", span), Spot("false", span)), strict=False):
             self._join(arrivals).offer(spot)
             self._work(arm.start)

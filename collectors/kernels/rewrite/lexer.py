@@ -22,6 +22,13 @@ _TOKEN = re.compile(
       | (?P<other>\#\#|\.\.\.|->|\+\+|--|&&|\|\||(?:<<|>>|[-+*/%&|^<>=!])=|<<|>>|.)""",
     re.VERBOSE,
 )
+_COMMENT_OR_LITERAL = re.compile(r"""//(?:\\\n|.)*|/\*(?s:.*?)(?:\*/|\Z)|("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')""")
+SPLICE = re.compile(r"\\[ \t]*\n")
+
+
+def plain_lines(text: str) -> str:
+    """Whichever system's editor saved it."""
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0"))
 
 
 class Token:
@@ -46,6 +53,11 @@ def scan(text: str) -> Iterator[tuple[Token, int]]:
         elif kind == "CPP_LINECONT":
             value = value[1:-1]
         yield Token(kind, value), match.start()
+
+
+def without_comments(text: str) -> str:
+    """Each line stays where it was."""
+    return _COMMENT_OR_LITERAL.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
 
 
 class Lexer:

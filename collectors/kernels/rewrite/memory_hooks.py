@@ -7,6 +7,7 @@ from collectors.kernels.base import CannotInspect
 from collectors.kernels.rewrite.accesses import Touch, Use
 from collectors.kernels.rewrite.edits import Edits, Layer, Span
 from collectors.kernels.rewrite.graph import Function
+from collectors.kernels.rewrite.provenance import Provenance
 from collectors.kernels.rewrite.routine import ParsedRoutine
 from collectors.kernels.rewrite.syntax import Kind, Node, Program
 from collectors.kernels.rewrite.tables import Object, Site, Space
@@ -23,6 +24,8 @@ class MemoryHooks:
         self._hooks, self._spaces = routine.hooks, routine.routine.spaces
         self._object_numbers: dict[int, int] = {}
         self._find_objects(functions)
+        self._follows_pointers = routine.routine.follows_pointers
+        self.provenance = Provenance(functions, self._object_numbers, edits)
         for function in functions:
             for use in function.uses:
                 if use.shape in ("image", "copy") or (
@@ -51,7 +54,7 @@ class MemoryHooks:
         for variable in variables:
             for node in variable.walk() if calls and variable.type.space == "private" else []:
                 if node.kind == Kind.NAME and (call := calls.get(node.declared_at)):
-                    self._edits.wrap((node.start, node.end), f"(*({{{call} &", "; }))", Layer.VALUE)
+                    self._edits.wrap(node.span, f"(*({{{call} &", "; }))", Layer.VALUE)
             if variable.type.form == "array" or variable.type.space == "local":
                 calls[variable.declared_at] = self._object(variable)
         if calls:
@@ -81,9 +84,15 @@ class MemoryHooks:
         if use.packed:
             where = self._program.source.where(use.node.start)
             raise CannotInspect(f"{where}: an array in a packed struct cannot be watched")
-        span, name = (use.root.start, use.root.end), f"gpulane_{len(self.sites)}_"
+        span, name = use.root.span, f"gpulane_{len(self.sites)}_"
+        origins = {
+            number: self.provenance.before_hook(use, touch) if self._is_followed(number) else ""
+            for number, touch in numbered
+        }
         if use.shape in ("lvalue", "pointer"):
-            calls = "".join(self._access(number, touch, name, str(touch.offset)) for number, touch in numbered)
+            calls = "".join(
+                origins[number] + self._access(number, touch, name, str(touch.offset)) for number, touch in numbered
+            )
             fetch, take = ("*", "&") if use.shape == "lvalue" else ("", "")
             before = f"({fetch}({{ GPULANE_LET({name}, ({take}("
             after = f"){'' if take else ' + 0'})); {calls}{name}; }}))"
@@ -99,8 +108,9 @@ class MemoryHooks:
             else:
                 values.append(f"{name}{index}")
                 decay = " + 0" if argument.type.form == "pointer" else ""
-                parts += [f"GPULANE_LET({values[-1]}, ((", (argument.start, argument.end), f"){decay})); "]
+                parts += [f"GPULANE_LET({values[-1]}, ((", argument.span, f"){decay})); "]
         for number, touch in numbered:
+            parts.append(origins[number])
             if use.shape == "image":
                 texel = self._texel(arguments, values)
                 parts.append(f"gpulane_image(gpulane_c, {number}, {texel}, {touch.bytes}, {_constant(touch.access)}); ")
@@ -114,6 +124,9 @@ class MemoryHooks:
                 offset = f"(ulong)({values[touch.pointer - 1]}) * {use.scale}" if use.scale else "0"
                 parts.append(self._access(number, touch, values[touch.pointer], offset))
         self._edits.replace(span, *parts, f"{callee.text}({', '.join(values)}); }})")
+
+    def _is_followed(self, site: int) -> bool:
+        return self._follows_pointers and len(self.sites[site].objects) > 1
 
     def _site(self, function: Function, use: Use, touch: Touch) -> Site:
         objects = sorted(self._object_numbers.get(origin, -1) for origin in touch.origins)

@@ -17,6 +17,7 @@ def split_options(options: str) -> Options:
     directives, folders, kept = [], [], ["-w"]
     words = iter(_WORD.findall(options))
     for word in words:
+        word = re.sub(r'^"(-[DUI])', r'\1"', word)
         if word[:2] not in ("-D", "-U", "-I"):
             if word not in ("-w", "-Werror"):  # the probes may draw warnings that the source did not
                 kept.append(word)
@@ -25,7 +26,7 @@ def split_options(options: str) -> Options:
         if word[1] == "I":
             folders.append(value.replace('"', ""))
         elif word[1] == "U":
-            directives.append(f"#undef {value}\n")
+            directives.append(f"#undef {value}\n".replace('"', ""))
         else:
             name, equals, body = re.sub(r'\\(")|"', r"\1", value).partition("=")
             directives.append(f"#define {name} {body if equals else 1}\n")

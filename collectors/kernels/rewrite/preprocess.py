@@ -9,20 +9,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import pcpp
 
-from collectors.kernels.base import CannotInspect, Kernel
+from collectors.kernels.base import CannotInspect, Kernel, bytes_of, printable, text_of
+from collectors.kernels.includes import SOURCE_NAME
 from collectors.kernels.rewrite.cache import digest_of_file
-from collectors.kernels.rewrite.lexer import Lexer, Token, scan
+from collectors.kernels.rewrite.lexer import SPLICE, Lexer, Token, plain_lines, scan
 from collectors.kernels.rewrite.options import Options
 from trace_store.kernel_reports import Place, SourceFile
 
-MAIN = "program.cl"
 MOST_TOKENS = 4_000_000
 _MOST_LINES = 1_000_000
 _MOST_NESTED_INCLUDES = 100
-_SPLICE = re.compile(r"\\[ \t]*\n")
 _BEYOND_PCPP = re.compile(r"[/%'uU]|^0\d")
 Ask = Callable[[list[str]], dict[str, bool]]  # may answer only the first
 
@@ -86,7 +86,7 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
     def tokens(self) -> list[Token]:
         try:
             tokens = list(self._read(self._options.directives, "the build options", None, ""))
-            return [*tokens, *self._read(self._kernel.source, MAIN, None, MAIN)]
+            return [*tokens, *self._read(self._kernel.source, SOURCE_NAME, None, SOURCE_NAME)]
         except IndexError:  # pcpp takes for granted that a directive has its operands
             self.errors.append(f"{self._reading[-1].name}: a directive is incomplete")
             return []
@@ -102,7 +102,7 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
         lines = [" ".join(words) + "\n" for _, _, words in rows]
         return Preprocessed(
             text="".join(lines),
-            files=[SourceFile(path=_printable(name), text=self._text_of(name)) for name in numbers],
+            files=[SourceFile(path=printable(name), text=self._text_of(name)) for name in numbers],
             included=self._included,
             starts=list(accumulate(map(len, lines), initial=0))[:-1],
             places=[Place(file=numbers[name], line=line) for name, line, _ in rows],
@@ -110,17 +110,17 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
 
     def _text_of(self, name: str) -> str:
         lines = self._lines[name]
-        return _printable("\n".join(lines.get(number, "") for number in range(1, max(lines) + 1)))
+        return printable("\n".join(lines.get(number, "") for number in range(1, max(lines) + 1)))
 
     def _read(self, text: str, name: str, folder: Path | None, identity: str) -> Iterator[Token]:
         self._reading.append(_Reading(name, folder))
-        yield from self.parsegen(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff").rstrip("\0")), name, identity)
+        yield from self.parsegen(plain_lines(text), name, identity)
         self._reading.pop()
 
     def group_lines(self, text: str, _: str) -> Iterator[list[Token]]:
         """pcpp acts on each line before it takes the next, so a #line is in force in time."""
         reading, physical = self._reading[-1], text.split("\n")
-        pieces = _SPLICE.split(text + "\n")
+        pieces = SPLICE.split(text + "\n")
         joined = "".join(pieces)
         splices = list(accumulate(map(len, pieces[:-1])))
         line: list[Token] = []
@@ -129,6 +129,9 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
             number = 1 + newlines + bisect_right(splices, offset)
             token.source, token.lineno = reading.name, number + reading.shift
             newlines += token.value.count("\n")
+            # pcpp would give it the line on which the call of a macro around it begins.
+            if token.value == "__LINE__" and next((t.value for t in line if t.type != "CPP_WS"), "") != "#":
+                token.type, token.value = "CPP_INTEGER", str(token.lineno)
             line.append(token)
             if token.type.startswith("CPP_COMMENT"):
                 token.type, token.value = "CPP_WS", " "
@@ -154,6 +157,18 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
                 start = end
         return expanded
 
+    def macro_expand_args(self, macro: Any, args: list[list[Token]]) -> list[Token]:
+        # Outside GNU C, `, ##__VA_ARGS__` keeps its comma in a macro that has no other parameter.
+        while len(macro.arglist) == 1 and macro.var_comma_patch:
+            macro.value[macro.var_comma_patch.pop() + 1] = Token("CPP_WS", " ")
+        # A macro around this one would have expanded the device's macros before they became a string.
+        for number, _ in macro.str_patch if self.linemacrodepth > 1 else []:
+            for token in args[number]:
+                if token.type == "CPP_ID" and self.on_unknown_macro_in_defined_expr(token):
+                    self.on_error(token.source, token.lineno, f"the device's macro {token.value} is made a string")
+        expanded: list[Token] = super().macro_expand_args(macro, args)
+        return expanded
+
     def include(self, tokens: list[Token], _: list[Token]) -> Iterator[Token]:
         written = "".join(token.value for token in tokens).strip()
         name, here = written[1:-1], self._reading[-1]
@@ -171,7 +186,7 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
                 self._included[str(path)] = digest_of_file(path)
                 if not self._included[str(path)]:
                     continue
-                identity, text, home = str(path.resolve()), path.read_text("utf-8", "surrogateescape"), path.parent
+                identity, text, home = str(path.resolve()), text_of(path.read_bytes()), path.parent
             if identity not in self.include_once:
                 shown = self._names.setdefault(identity, identity if name in self._lines else name)
                 yield from self._read(text, shown, home, identity)
@@ -240,7 +255,7 @@ class _Pass(pcpp.Preprocessor):  # type: ignore[misc]
         return True
 
     def on_error(self, file: str, line: int, message: str) -> None:
-        self.errors.append(_printable(f"{file}:{line}: {message}"))
+        self.errors.append(printable(f"{file}:{line}: {message}"))
 
 
 def _as_one_token(pound: Token, rest: list[Token], directive: str) -> None:
@@ -263,8 +278,4 @@ def _with_pragma_operators(tokens: list[Token]) -> Iterator[Token]:
 def _escaped(token: Token) -> str:
     if token.type == "CPP_ID":
         return "".join(letter if letter.isascii() else f"\\U{ord(letter):08x}" for letter in token.value)
-    return "".join(chr(b) if b < 128 else f"\\{b:o}" for b in token.value.encode("utf-8", "surrogateescape"))
-
-
-def _printable(text: str) -> str:
-    return text.encode("utf-8", "surrogateescape").decode(errors="replace")
+    return "".join(chr(b) if b < 128 else f"\\{b:o}" for b in bytes_of(token.value))

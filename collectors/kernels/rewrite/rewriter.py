@@ -24,10 +24,11 @@ _programs: dict[str, Program] = {}  # a program's kernels tend to come one after
 
 def rewrite(kernel: Kernel, routine: Routine, device: DeviceProcess) -> Instrumented:
     parsed, options = ParsedRoutine(routine), split_options(kernel.options).kept
+    on_pocl = kernel.device.is_cpu and "Portable Computing Language" in kernel.device.platform
     sys.setrecursionlimit(max(sys.getrecursionlimit(), _MOST_FRAMES))
     try:
         program = parse(kernel, device)
-        result = emit(program, analyze(program, kernel.identity.name), parsed, options)
+        result = emit(program, analyze(program, kernel.identity.name), parsed, options, on_pocl)
     except RecursionError:
         raise CannotInspect("the source nests too deeply") from None
     if trouble := device.call(compiler.trouble_with, result.source, result.options, kernel.identity.name):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from collectors.kernels.base import CannotInspect
-from collectors.kernels.rewrite.lexer import scan
+from collectors.kernels.rewrite.lexer import plain_lines, scan, without_comments
 from collectors.kernels.rewrite.tables import ACCESSES, SPACES, Routine
 
 HOOKS = ("entry", "exit", "block", "probe", "line", "access", "image", "copy", "barrier", "object")
@@ -43,8 +43,8 @@ GPULANE_INLINE ulong gpulane_group_id(void) {
 class ParsedRoutine:
     def __init__(self, routine: Routine) -> None:
         self.routine = routine
-        self._text = re.sub(r"\r\n?", "\n", routine.text.removeprefix("\ufeff"))
-        code = "".join(" " if "COMMENT" in token.type else token.value for token, _ in scan(self._text))
+        self._text = plain_lines(routine.text)
+        code = without_comments(self._text)
         self._macros = re.findall(r"^\s*#\s*define\s+(\w+)", code, re.MULTILINE)
         self._has_state = "GPULANE_STATE" in code
         self.has_shared = "GPULANE_SHARED" in code

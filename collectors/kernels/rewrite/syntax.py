@@ -33,6 +33,7 @@ class Kind(IntEnum):
     COMPOUND_ASSIGNMENT = 115
     CONDITIONAL = 116
     CAST = 117
+    COMPOUND_LITERAL = 118
     INITIALIZERS = 119
     STATEMENT_EXPRESSION = 121
     GENERIC_SELECTION = 122
@@ -90,6 +91,10 @@ class Node:
     children: list["Node"] = field(default_factory=list)
 
     @property
+    def span(self) -> tuple[int, int]:
+        return self.start, self.end
+
+    @property
     def text(self) -> str:
         return self.program.text[self.start : self.end]
 
@@ -113,6 +118,14 @@ class Node:
     def parameters(self) -> list["Node"]:
         return [child for child in self.children if child.kind == Kind.PARAMETER]
 
+    @property
+    def initializer(self) -> "Node | None":
+        """Of a variable. Array sizes and what `typeof` takes are among its operands too."""
+        for value in self.operands[-1:]:
+            if self.program.text[max(value.start - 3, 0) : value.start].rstrip().endswith("="):
+                return value
+        return None
+
     @cached_property
     def type(self) -> Type:
         found = self.program.describe(self.cursor.type)
@@ -133,8 +146,7 @@ class Node:
 
     @cached_property
     def is_implicit_cast(self) -> bool:
-        spans = [(child.start, child.end) for child in self.children]
-        return self.kind == Kind.UNEXPOSED and spans == [(self.start, self.end)]
+        return self.kind == Kind.UNEXPOSED and [child.span for child in self.children] == [self.span]
 
     @cached_property
     def bare(self) -> "Node":
@@ -233,6 +245,9 @@ class Program:
                 nodes += node.children
             for node in reversed(nodes):
                 self._mend_end(node)
+                # A member of an anonymous struct or union is shown as one of that, which has the same text.
+                if node.kind == Kind.MEMBER and (holder := node.children[0]).span == node.span:
+                    node.children = holder.children
             self._trees[root.start] = root
         return root
 

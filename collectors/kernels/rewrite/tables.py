@@ -23,6 +23,7 @@ class Routine(msgspec.Struct, frozen=True):
     path: str = "routine.cl"  # what the compiler's messages call it
     lines: tuple[tuple[str, int], ...] = ()  # for gpulane_line: (file, line); an empty file is the kernel's own
     spaces: tuple[Space, ...] = ("global", "local", "constant")  # that gpulane_access and gpulane_object see
+    follows_pointers: bool = False  # see provenance.py
 
 
 class BasicBlock(msgspec.Struct, kw_only=True):

@@ -5,6 +5,7 @@ GPULANE_STATE(
     ulong visits[GPULANE_SITES + 1];
     ulong base[GPULANE_OBJECTS + 1];
     ulong size[GPULANE_OBJECTS + 1];
+    short from[GPULANE_POINTERS + 1];
     uint assured;  // this many visits to each site are recorded,
     uint limit;    // and more while fewer events than this have been taken
     uint followed;
@@ -176,13 +177,14 @@ GPULANE_INLINE void gpulane_visit(gpulane_context *c, uint site, ulong address, 
         offset = address - c->state.base[object], size = c->state.size[object];
     } else {
         ulong nearest = ULONG_MAX;
+        int from = reach ? c->state.from[0] - 1 : -1;
 #pragma unroll
         for (int other = 0; other < GPULANE_OBJECTS; other++) {
             if (gpulane_object_spaces[other] != space || (reach && !(reach >> other % 31 & 1)))
                 continue;
             long into = address - c->state.base[other], length = c->state.size[other];
             ulong distance = into < 0 ? -into : into + bytes > length ? into + bytes - length : 0;
-            if (distance < nearest)
+            if (from >= 0 ? other == from : distance < nearest)
                 nearest = distance, object = other, offset = into, size = length;
         }
     }
@@ -210,6 +212,8 @@ GPULANE_INLINE void gpulane_copy(gpulane_context *c, uint site, ulong address, u
 GPULANE_INLINE void gpulane_image(gpulane_context *c, uint site, int4 texel, uint bytes, uint access)
 {
     int object = gpulane_site_objects[site];
+    if (object < 0 && gpulane_site_reaches[site])
+        object = c->state.from[0] - 1;
     bool assured = c->state.visits[site]++ < c->state.assured;
     bool recorded = assured || c->state.limit || (c->state.followed & GPULANE_WHOLE_TRACE);
     bool checked = GPULANE_CHECK_BOUNDS && access == GPULANE_WRITE && object >= 0;

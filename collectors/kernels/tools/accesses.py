@@ -85,7 +85,7 @@ class AccessInspection(Inspection):
         self.counts = np.zeros(len(self.sites), np.int64)
         self.recorded = np.zeros(len(self.sites), np.int64)
         self.events_per_item = 0.0  # the most of any launch so far
-        self._launches = self._traced = self._damaged = 0
+        self._launches = self._traced = self.damaged = 0
         self._credit = _FULL_LAUNCHES * sampling.records
         self._shapes = Counter[tuple[Size3, Size3 | None]]()
         self._heads: dict[tuple[int, int], bytes] = {}
@@ -128,7 +128,7 @@ class AccessInspection(Inspection):
     def collect(self, launch: Launch, outcome: Outcome) -> None:
         self._launches += 1
         if outcome.scratch[self.guard_bytes : self._head.itemsize] != self._heads.pop((launch.pid, launch.number)):
-            self._damaged += 1
+            self.damaged += 1
             return
         book = np.frombuffer(outcome.scratch, self._book, 1)[0]
         capacity, rest = Share(*book["share"].tolist()).capacity, outcome.scratch[self._book.itemsize :]
@@ -189,8 +189,8 @@ class AccessInspection(Inspection):
 
     def new_report(self) -> KernelReport:
         notes = []
-        if self._damaged:
-            notes.append(f"{self._damaged:,} of the launches wrote over the tool's own memory, and are left out.")
+        if self.damaged:
+            notes.append(f"{self.damaged:,} of the launches wrote over the tool's own memory, and are left out.")
         return KernelReport(identity=self.kernel.identity, files=self.found.files, notes=notes)
 
     def coverage(self, subject: str, counts: Ints) -> list[str]:
@@ -250,7 +250,8 @@ def _instrumented(
     capitals["ON_CPU"] = int(kernel.device.is_cpu)
     defines = "".join(f"#define GPULANE_{name} {value}\n" for name, value in capitals.items())
     text = Path(__file__).with_suffix(".cl").read_text()
-    return instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces))
+    follows = "CHECK_BOUNDS" in switches
+    return instrument(kernel, Routine(defines + text, "accesses.cl", spaces=spaces, follows_pointers=follows))
 
 
 def _layout(guard_bytes: int, objects: int, sites: int) -> tuple[np.dtype[Any], np.dtype[Any]]:

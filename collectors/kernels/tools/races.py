@@ -28,7 +28,14 @@ _MEASURES = [
         unit="%",
         meaning="The share of the accesses to written memory that were searched for races",
     ),
+    Measure(
+        key="bounded",
+        title="Bounded",
+        unit="%",
+        meaning="The share of the accesses that were checked against the bounds of their own object",
+    ),
 ]
+_MOST_NAMED_LINES = 8
 
 
 class Races(Tool):
@@ -54,6 +61,7 @@ class _RaceInspection(AccessInspection):
         self._atomic = np.array([site.access == "atomic" for site in self.sites], bool)
         self._copies = np.array([site.form == "copy" for site in self.sites], bool)
         self._exposed = np.zeros(len(self.sites), np.int64)  # accesses that could have raced
+        self._loose = np.zeros(len(self.sites), np.int64)  # accesses with no bounds of their own
         self._faults: dict[tuple[str, frozenset[Place]], Fault] = {}
         self._has_sub_group_barriers = "sub_group_barrier" in self.found.source
 
@@ -71,6 +79,7 @@ class _RaceInspection(AccessInspection):
 
     def analyse(self, observed: Observed) -> None:
         self._exposed += observed.counts * ~np.array(self.muted(observed.launch), bool)
+        self._loose += observed.counts * np.array(self._has_no_bounds(observed.launch), bool)
         for site in np.flatnonzero(observed.overruns["count"]).tolist():
             self._add_overrun(self.sites[site], observed.overruns[site], observed.launch)
         events = observed.events.compress(observed.events["object"] >= 0)
@@ -88,6 +97,9 @@ class _RaceInspection(AccessInspection):
     def report(self) -> KernelReport:
         report = self.new_report()
         report.measures, report.faults = _MEASURES, list(self._faults.values())
+        if self.damaged:
+            message = "The kernel wrote over the tool's own memory, which is outside all of its buffers."
+            report.faults.append(Fault(kind="out-of-bounds", message=message, count=self.damaged))
         lines = self.sites_by_line()
         kinds: dict[Place, list[str]] = {}
         for (_, places), fault in self._faults.items():
@@ -96,9 +108,9 @@ class _RaceInspection(AccessInspection):
         for place in lines | kinds:
             values = {"faults": len(kinds.get(place, []))} | self._values(lines.get(place, []))
             report.lines.append(Line(place=place, values=values, note=", ".join(dict.fromkeys(kinds.get(place, [])))))
-        report.totals = {"faults": len(self._faults)} | self._values(list(range(len(self.sites))))
+        report.totals = {"faults": len(report.faults)} | self._values(list(range(len(self.sites))))
         report.notes += [
-            "Bounds were checked on every access of every launch.",
+            self._bounds_note(),
             *self.coverage("Of memory that the kernel writes, races were sought in", self._exposed),
         ]
         if any(fault.kind == "race" for fault in report.faults):
@@ -115,7 +127,26 @@ class _RaceInspection(AccessInspection):
         values: dict[str, int | float] = {"count": int(self.counts[sites].sum())}
         if exposed := int(self._exposed[sites].sum()):
             values["compared"] = 100 * int(self.recorded[sites].sum()) / exposed
+        if values["count"]:
+            values["bounded"] = 100 - 100 * int(self._loose[sites].sum()) / values["count"]
         return values
+
+    def _has_no_bounds(self, launch: Launch) -> list[bool]:
+        """By site. A sampler gives every coordinate a meaning, so reads of images do not count."""
+        given = (self.argument(launch, number) for number in range(len(self.objects)))
+        endless = {number for number, argument in enumerate(given) if argument and argument.kind in ("svm", "other")}
+        return [not site.objects or not endless.isdisjoint(site.objects) for site in self.sites]
+
+    def _bounds_note(self) -> str:
+        if not self._loose.any():
+            return "Bounds were checked on every access but reads of images, in each launch that the tool saw."
+        places = dict.fromkeys(self.sites[site].place for site in np.flatnonzero(self._loose).tolist())
+        named = [f"{self.found.files[place.file].path}:{place.line}" for place in places]
+        named[_MOST_NAMED_LINES:] = ["more"] * (len(named) > _MOST_NAMED_LINES)
+        return (
+            f"An overrun can be missed in {int(self._loose.sum()):,} of the {int(self.counts.sum()):,} accesses, at "
+            f"{', '.join(named)}. Their pointers are to shared virtual memory, or could not be followed to an object."
+        )
 
     def _reach(self, site: Site) -> list[int]:
         """The objects that it may touch."""
@@ -165,7 +196,7 @@ class _RaceInspection(AccessInspection):
             x, y = np.array([offset]).view(np.int32).tolist()
             where = f"at ({x}, {y}) of image {thing.name}, which has {shape} texels"
         else:
-            near = "" if site.object >= 0 else ", the nearest object"
+            near = "" if site.objects else ", the nearest object"
             where = f"at byte {offset:,} of {thing.space} {thing.name}{near}, which has {size:,} bytes"
         message = f"Work-item {item} {_VERBS[site.access]} {site.text} {where} (launch {launch.number})."
         fault = Fault(kind="out-of-bounds", message=message, places=[site.place, thing.place], count=count)

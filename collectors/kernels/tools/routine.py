@@ -10,8 +10,9 @@ import numpy as np
 
 from collectors.kernels import rewrite
 from collectors.kernels.base import Inspection, Kernel, Launch, Outcome, Plan, Tool
+from collectors.kernels.rewrite.lexer import without_comments
 from collectors.kernels.rewrite.tables import Space
-from collectors.kernels.tools.routine_buffers import LAUNCH_LENGTHS, LENGTHS, Buffer, code_of, declared_buffers
+from collectors.kernels.tools.routine_buffers import LAUNCH_LENGTHS, LENGTHS, Buffer, declared_buffers
 from collectors.kernels.tools.settings import Settings
 from collectors.kernels.tools.shapes import items_of, most_groups
 from collectors.kernels.tools.shelf import KEEP, Shelf
@@ -78,7 +79,7 @@ class Routine(Tool):
         self._text = text = _read(self._copy if folder != Path() and self._copy.exists() else path)
         self._buffers = declared_buffers(text, path)
         lines = settings.lines()
-        hooks = _hooks_in(code_of(text), path)
+        hooks = _hooks_in(without_comments(text), path)
         if hooks == ["line"] and not lines:
             raise GpulaneError(f"{path} has only gpulane_line; say where to call it, as in --set lines=12,20-24")
         if lines and "line" not in hooks:

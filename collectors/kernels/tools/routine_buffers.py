@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from collectors.kernels.rewrite.lexer import without_comments
 from trace_store.errors import GpulaneError
 
 LENGTHS = ("GPULANE_BLOCKS", "GPULANE_LINES", "GPULANE_SITES", "GPULANE_BARRIERS", "GPULANE_OBJECTS")
 LAUNCH_LENGTHS = ("GPULANE_GROUPS", "GPULANE_ITEMS")
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"long": "i8", "ulong": "u8", "float": "f4", "double": "f8"}
-_COMMENT_OR_STRING = re.compile(r'//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _DECLARATION = re.compile(r"\bGPULANE_BUFFER\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)")
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+(.+)$", re.MULTILINE)
 _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
@@ -38,13 +38,8 @@ class Buffer(NamedTuple):
         return lengths + (self.lanes,) * (self.lanes > 1)
 
 
-def code_of(text: str) -> str:
-    """Without comments and strings, and with each line where it was."""
-    return _COMMENT_OR_STRING.sub(lambda found: " " + "\n" * found[0].count("\n"), text)
-
-
 def declared_buffers(text: str, path: str) -> list[Buffer]:
-    code = code_of(text)
+    code = without_comments(text)
     macros = dict(_DEFINE.findall(code))
     buffers: dict[str, Buffer] = {}
     for found in _DECLARATION.finditer(code):

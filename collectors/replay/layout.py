@@ -1,22 +1,17 @@
-"""Finds the files that a program's source includes, and lays them out again on another machine."""
+"""Lays a captured program's source and included files out again, in a folder on any machine."""
 
-import io
 import os
 import re
-from contextlib import chdir, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from collectors.kernels.base import CannotInspect, Kernel
+from collectors.kernels.includes import SOURCE_NAME
 from trace_store.captured_launches import Program, contents
 from trace_store.data import TraceData
-from trace_store.errors import GpulaneError, install_extra
-from trace_store.units import format_bytes
+from trace_store.errors import GpulaneError
 
-SOURCE_NAME = "program.cl"
 _FILES, _HEADERS = "include", "headers"
-_MOST_BYTES = 64 << 20
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include\b[ \t]*(?:["<]([^">\n\0]+)[">]|(\w))', re.MULTILINE)
+_ABSOLUTE_INCLUDE = re.compile(rb'#[ \t]*include[ \t]*["<](/[^">\r\n\0]+)[">]')
 _WORD = r'("[^"]*"|\S+)'
 _FOLDER_OPTION = re.compile(rf"(?<!\S)(-I\s*){_WORD}")
 _DEFINITION = re.compile(rf"(?<!\S)(-D\s*\w+=){_WORD}")
@@ -32,51 +27,6 @@ class Buildable(NamedTuple):
     folder: Path
     linked: list["Buildable"]
     link_options: str
-
-
-def included_files(kernel: Kernel, source: bytes) -> dict[str, bytes]:
-    """By absolute path. Every branch of an #if is followed, since another device may take another."""
-    folders = [kernel.folder, *(kernel.folder / name.strip('"') for _, name in _FOLDER_OPTION.findall(kernel.options))]
-    found: dict[str, bytes] = {}
-    unread = [(kernel.folder, text) for text in (source, *map(os.fsencode, kernel.headers.values()))]
-    room, has_expanded = _MOST_BYTES, False
-    while unread:
-        home, text = unread.pop()
-        paths: list[Path] = []
-        for name, is_computed in _INCLUDE.findall(text):
-            if not is_computed:
-                paths += [folder / os.fsdecode(name) for folder in (home, *folders)]
-            elif not has_expanded:
-                paths, has_expanded = paths + _opened_by_preprocessor(kernel, folders), True
-        for path in paths:
-            with suppress(OSError):
-                if (key := os.path.normpath(path)) not in found and path.is_file():
-                    if (room := room - path.stat().st_size) < 0:
-                        raise CannotInspect(f"the files that it includes are over {format_bytes(_MOST_BYTES)}")
-                    found[key] = path.read_bytes()
-                    unread.append((path.parent, found[key]))
-    return found
-
-
-def _opened_by_preprocessor(kernel: Kernel, folders: list[Path]) -> list[Path]:
-    """For an #include whose name comes from a macro."""
-    try:
-        import pcpp
-    except ModuleNotFoundError:
-        raise CannotInspect(f"it includes a file through a macro, which needs: {install_extra('kernels')}") from None
-
-    preprocessor = pcpp.Preprocessor()
-    preprocessor.on_error = lambda *_: None
-    preprocessor.on_directive_unknown = lambda *_: True
-    preprocessor.assume_encoding = "latin-1"
-    for folder in folders:
-        preprocessor.add_path(str(folder))
-    for name, value in re.findall(rf"(?<!\S)-D\s*(\w+)(?:={_WORD})?", kernel.options):
-        preprocessor.define(f"{name} {value or 1}")
-    with chdir(kernel.folder):
-        preprocessor.parse(kernel.source, SOURCE_NAME)
-        preprocessor.write(io.StringIO())
-    return [Path(opened.included_abspath) for opened in preprocessor.include_times if opened.depth]
 
 
 class Layout:
@@ -110,7 +60,7 @@ class Layout:
         program, main = self._program, self._folder / SOURCE_NAME
         self._working.mkdir(parents=True, exist_ok=True)
         for path in (main, *map(self._place, program.included)) if program.included else ():
-            path.write_bytes(_INCLUDE.sub(self._moved_include, path.read_bytes()))
+            path.write_bytes(_ABSOLUTE_INCLUDE.sub(self._moved_include, path.read_bytes()))
         options = _DEFINITION.sub(self._moved_option, _FOLDER_OPTION.sub(self._moved_option, program.options))
         if program.headers:
             options = f"-I {os.path.relpath(self._folder / _HEADERS, self._working)} {options}"
@@ -133,6 +83,6 @@ class Layout:
         return found[1] + (f'"{near}"' if found[2].startswith('"') else near)
 
     def _moved_include(self, found: re.Match[bytes]) -> bytes:
-        if (path := os.path.normpath(os.fsdecode(found[1] or b""))) not in self._program.included:
+        if (path := os.path.normpath(os.fsdecode(found[1]))) not in self._program.included:
             return found[0]
         return b'#include "%s"' % bytes(self._place(path))

@@ -178,8 +178,8 @@ def _judge(section: str, name: str, before: list[Series], after: list[Series], p
 
     floor, repeats = _FLOORS[section], min(len(before), len(after))
     recounted = not per_event and max(counts) > 2 * min(counts)
-    least_ns = max(floor.event_ns * counts[0], floor.wall_share * wall)
-    least = float(max(np.log1p(floor.ratio), np.log1p(least_ns / max(1, totals[0]))))
+    usual_ns = median_high(run.usual_ns for run in before)
+    least = float(np.log1p(max(floor.ratio, floor.event_ns / usual_ns, floor.wall_share * wall / max(1, totals[0]))))
     # Everything is a logarithm of a ratio, so that slower and faster weigh alike.
     expected_ns = max(1, totals[0]) * (counts[1] / counts[0] if per_event else 1)
     measured = float(np.log(max(1, totals[1]) / expected_ns))

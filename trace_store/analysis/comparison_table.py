@@ -42,10 +42,12 @@ def headline(comparison: Comparison) -> str:
     before, after = comparison.wall_before_ns, comparison.wall_after_ns
     verdicts = [found.verdict for found in comparison.changes]
     words = ("slower", "faster", "unclear", "new", "gone")
-    moved = [f"{verdicts.count(word):,} {word}" for word in words if word in verdicts]
+    moved = ", ".join(f"{verdicts.count(word):,} {word}" for word in words if word in verdicts)
+    if "slower" not in verdicts and "faster" not in verdicts:
+        moved = "No change exceeds the noise" + f"; {moved}" * bool(moved)
     return (
         f"Wall time {format_duration(before)} → {format_duration(after)} "
         f"({format_change(after / before - 1 if before else None)}). "
-        + (", ".join(moved) or "No change exceeds the noise")
+        + moved
         + (". Changes are per event." if comparison.basis == "per event" else ".")
     )

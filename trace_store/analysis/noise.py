@@ -24,6 +24,11 @@ class Series(NamedTuple):
     total_ns: int
     took: Array  # a sample of the durations, in time order
 
+    @property
+    def usual_ns(self) -> float:
+        """The mean as the changes see it, without the rare events that were preempted."""
+        return float(_quantiles(self.took, 1).mean())
+
 
 def typical_change(before: list[Series], after: list[Series], per_event: bool, least: float) -> tuple[float, float]:
     return _estimate(_typical_ratios, before, after, per_event, least)

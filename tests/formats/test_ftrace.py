@@ -72,13 +72,22 @@ def test_jobs_of_known_length_and_context_switches(load):
 
 
 @pytest.mark.parametrize(
-    "save", [gzip.compress, lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"), bytes.rstrip, bytes]
+    "save",
+    [
+        gzip.compress,
+        lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
+        bytes.rstrip,
+        bytes,
+        lambda text: text.replace(b"\n", b"\r") + b"  \r\r",
+    ],
 )
 def test_however_it_was_saved_or_is_chunked(load, save, monkeypatch):
     expected = load(TWO_RINGS).slices()
     monkeypatch.setattr(ftrace_text, "_CHUNK_BYTES", 333)
     monkeypatch.setattr("trace_store.formats.source.HEAD_BYTES", 1500)
-    assert load(save(TWO_RINGS)).slices().equals(expected)
+    trace = load(save(TWO_RINGS))
+    assert trace.slices().equals(expected)
+    assert "import-ftrace-other" not in set(trace.diagnostics().code)
 
 
 # The fields are as in each tracepoint's TP_printk. `{0}` is the job's number.

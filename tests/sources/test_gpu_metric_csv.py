@@ -86,6 +86,42 @@ def test_unitrace_launches_come_from_their_samples(tmp_path, monkeypatch, block_
     assert data.track_path(data.track_of(0)) == "Intel GPU 1 / Kernels, from their samples"
 
 
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda rows: [";".join(cell.replace(".", ",") for cell in row) for row in rows],
+        lambda rows: ["\t".join(row) for row in rows],
+        lambda rows: [",".join(f'"{cell.strip(chr(34))}"' for cell in row) for row in rows],
+        lambda rows: [",".join(row[::-1]) for row in rows],
+        lambda rows: [",".join([*row, note]) for row, note in zip(rows, ["Notes", "slow", ""], strict=True)],
+        lambda rows: [",".join(["", *row]).replace(",50,", ",50.0,").replace("1100", "1.1E+03") for row in rows],
+    ],
+)
+def test_a_table_that_a_spreadsheet_saved(tmp_path, saved):
+    header = ["Kernel", "GpuTime[ns]", "EuActive[%]", "QueryBeginTime[ns]"]
+    rows = [header, ['"add(int, int)"', "50", "10.5", "1050"], ["mul", "50", "30", "1100"]]
+    data = read(tmp_path, "\r".join(saved(rows)))
+    assert kernels(data) == [["add(int, int)", 1000, 1050], ["mul", 1050, 1100]]
+    assert tables.counters(data).dropna()[["name", "value"]].values.tolist() == [
+        ["GPU EUs Active", v] for v in (10.5, 30)
+    ]
+    assert not flaws(data)
+
+
+def test_a_cell_that_is_no_number_costs_only_itself(tmp_path):
+    data = read(tmp_path, f"{COLUMNS}\n10,#N/A,20,0,0,10,0\n10,5,30,0,0,20,0\n")
+    assert (rig.values(data, "GPU EUs Active").tolist(), rig.values(data, "GPU EUs Stalled").tolist()) == (
+        [5],
+        [20, 30],
+    )
+    assert flaws(data) == {"import-metric-value": 1}
+
+
+def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path):
+    with pytest.raises(GpulaneError, match=r"9.0072E\+15, which has lost its last digits"):
+        read(tmp_path, f"{COLUMNS}\n10,5,20,0,0,9.0072E+15,0\n")
+
+
 def test_a_query_row_is_stamped_at_its_beginning(tmp_path):
     data = read(tmp_path, f"Kernel,GlobalInstanceId,SubDeviceId,{COLUMNS}\ngemm,1,0,500,75,20,0,0,2000,0\n")
     assert kernels(data) == [["gemm", 2000, 2500]]
@@ -113,7 +149,7 @@ def test_bad_rows_are_counted(tmp_path):
     bad = ["1000,x,0,0,0,3000,0", "-5,1,0,0,0,4000,0", f"1000,1,0,0,0,{10**30},0", "1000,1,0"]
     data = read(tmp_path, "\n".join([COLUMNS, good, good, "1000,inf,inf,0,0,5000,0", *bad]))
     assert rig.values(data, "GPU EUs Active").tolist() == [5]
-    assert flaws(data) == {"import-bad-row": 4, "import-repeated-sample": 1}
+    assert flaws(data) == {"import-bad-row": 3, "import-metric-value": 1, "import-repeated-sample": 1}
 
 
 @pytest.mark.parametrize(

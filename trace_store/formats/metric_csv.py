@@ -1,6 +1,6 @@
 """The metric tables of Intel's oneprof and unitrace, and what Intel's counters mean.
 
-A file is sections of comma-separated rows, each under a header that may be repeated. A sampled row's QueryBeginTime
+A file is sections of rows, each under a header that may be repeated. A sampled row's QueryBeginTime
 is, despite its name, the end of the GpuTime that it covers: Metrics Discovery takes it from the later of two reports.
 """
 
@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from trace_store.arrays import grouped
+from trace_store.arrays import grouped, ints
 from trace_store.device_metrics import METRICS, Formula, Metric, order_of
+from trace_store.formats.metric_rows import Layout
 from trace_store.formats.source import Flaw, Source
 from trace_store.formats.text_lines import numbered_lines
 from trace_store.model import COMMAND, NO_TIME, NO_TRACK, Array, Category, Ints, Track, rows
@@ -81,44 +82,29 @@ def _hit_rate(hits: Array, misses: Array) -> Array:
 
 
 def recognises(head: bytes) -> bool:
-    return (STAMP.encode() in head and DURATION.encode() in head) or b"Start[ns],End[ns]" in head
+    return (STAMP.encode() in head and DURATION.encode() in head) or (b"Start[ns]" in head and b"End[ns]" in head)
 
 
 def read(source: Source, writer: TraceWriter) -> None:
     importer = _Importer(source, writer)
-    for _, line in numbered_lines(source, LONGEST_LINE, keeps_blank=True):
-        importer.add(line.strip(", \t"))
+    for number, line in numbered_lines(source, LONGEST_LINE):
+        importer.add(number, line)
     importer.finish()
 
 
-class _Header:
-    def __init__(self, line: str, title: str) -> None:
-        cells = [cell.strip(' "').removesuffix("]").partition("[") for cell in line.split(",")]
-        self.counters = {name: Metric(name, unit, "") for name, _, unit in cells}
-        self.width = len(cells)
-        self.has_kernel = cells[0][0] == "Kernel"
-        self.has_samples = STAMP in self.counters and DURATION in self.counters
+class _Header(Layout):
+    def __init__(self, line: str, title: str, source: Source) -> None:
+        super().__init__(line, source)
+        self.times = [name for name in _TIMES if name in self.units]
+        self.has_kernel = "Kernel" in self.units
+        self.has_samples = STAMP in self.units and DURATION in self.units
         # These sections have a row for each launch, stamped at its beginning.
-        self.per_launch = "Query" in title or "KernelTime" in self.counters or "GlobalInstanceId,SubDeviceId" in line
-        formulas = intel_formulas(self.counters)
+        self.per_launch = "Query" in title or "KernelTime" in self.units
+        self.per_launch |= self.units.keys() >= {"GlobalInstanceId", "SubDeviceId"}
+        formulas = intel_formulas({name: Metric(name, unit, "") for name, unit in self.units.items()})
         renamed = {formula.counters[0] for key, formula in formulas.items() if key in _COUNTERS}
         self.formulas = [formula for key, formula in formulas.items() if key not in renamed] * self.has_samples
-        needed = {name for formula in self.formulas for name in formula.counters} | set(_TIMES)
-        # Counted from the right, as oneprof does not quote the commas in a kernel's name.
-        self._columns = {name: index - len(cells) for index, (name, _, _) in enumerate(cells) if name in needed}
-        self._dtype = np.dtype([(name, np.int64 if name in _TIMES else np.float64) for name in self._columns if name])
-
-    def parse(self, lines: list[str]) -> tuple[Array, Ints]:
-        """The rows that hold numbers, and which lines they are."""
-        try:
-            columns = [self._columns[name] for name in self._dtype.names or ()]
-            table = np.loadtxt(lines, self._dtype, comments=None, delimiter=",", usecols=columns, ndmin=1)
-        except (ValueError, OverflowError):
-            if len(lines) == 1:
-                return np.empty(0, self._dtype), np.empty(0, np.int64)
-            parts = [self.parse([line])[0] for line in lines]
-            return np.concatenate(parts), np.flatnonzero([len(part) for part in parts])
-        return table, np.arange(len(lines))
+        self.counters = [name for formula in self.formulas for name in formula.counters]
 
 
 @dataclass
@@ -141,22 +127,24 @@ class _Importer:
         self._header: _Header | None = None
         self._lines: list[str] = []
         self._launches: list[int] = []  # for each line; blank lines and headers come between launches
-        self._launch = self._waiting_bytes = 0
+        self._launch = self._waiting_bytes = self._first_row = 0
 
-    def add(self, line: str) -> None:
-        if not line or line == self._header_line:
+    def add(self, number: int, line: str) -> None:
+        if not line.strip(",; \t") or line == self._header_line:
             self._launch += 1
-        elif line.startswith("=="):
+        elif line.lstrip(' "').startswith("=="):
             self._start_section(line)
         elif "[ns]" in line and recognises(line.encode()):
             self._flush()
-            self._header_line, self._header = line, _Header(line, self._title)
+            header = _Header(line, self._title, self._source)
+            self._header_line = line
+            self._header = header if header.has_samples or {"Start", "End"} <= {*header.times} else None
         elif self._header:
-            extra = line.count(",") + 1 - self._header.width
-            if extra == 0 or (extra > 0 and self._header.has_kernel):
-                self._lines.append(line)
+            self._first_row = self._first_row or number
+            if row := self._header.fitted(line):
+                self._lines.append(row)
                 self._launches.append(self._launch)
-                self._waiting_bytes += len(line)
+                self._waiting_bytes += len(row)
             else:
                 self._source.count(_BAD_ROW)
         if self._waiting_bytes >= _BLOCK_BYTES:
@@ -165,7 +153,12 @@ class _Importer:
     def finish(self) -> None:
         self._flush()
         if not self._devices:
-            raise self._source.refusal("has a header of Intel GPU metrics, but no row of numbers that fits it")
+            example = f"; line {self._first_row:,} should have plain numbers, one for each column" * bool(
+                self._first_row
+            )
+            raise self._source.refusal(
+                f"has a header of Intel GPU metrics, but no row of numbers that fits it{example}"
+            )
         for device in self._devices.values():
             for steps in device.counters.values():
                 self._writer.add(steps.close())
@@ -185,16 +178,13 @@ class _Importer:
         self._lines, self._launches, self._waiting_bytes = [], [], 0
         if not lines or not header:
             return
-        table, numbers = header.parse(lines)
-        times = [table[name] for name in _TIMES[:4] if name in header.counters]
-        sound = np.all([(time >= 0) & (time < 1 << 61) for time in times], axis=0)
+        table = header.numbers(lines, header.times, header.counters)
+        sound = np.all([(table[name] >= 0) & (table[name] < 1 << 61) for name in header.times], axis=0)
         sound &= table[DURATION] > 0 if header.has_samples else table["Start"] <= table["End"]
-        table, numbers = table[sound], numbers[sound]
+        table, numbers = table[sound], np.flatnonzero(sound)
         self._source.count(_BAD_ROW, len(lines) - len(table))
-        kernels = np.array(
-            [self._kernel(lines[n], header.width) if header.has_kernel else 0 for n in numbers], np.int64
-        )
-        tiles = table["SubDeviceId"] if "SubDeviceId" in header.counters else np.zeros(len(table), np.int64)
+        kernels = ints([self._kernel(header.kernel(lines[n])) if header.has_kernel else 0 for n in numbers])
+        tiles = table["SubDeviceId"] if "SubDeviceId" in header.times else np.zeros(len(table), np.int64)
         for tile, own in grouped(np.arange(len(table)), tiles):
             device = self._device(tile)
             if not header.has_samples:
@@ -209,9 +199,8 @@ class _Importer:
                 else:
                     self._join_launches(device, runs, kernels[own], start, end)
 
-    def _kernel(self, line: str, width: int) -> int:
-        name = line.rsplit(",", width - 1)[0].strip().removeprefix('"').removesuffix('"')
-        return 0 if name.startswith("NoKernel") else self._writer.name(name, Category.KERNEL)
+    def _kernel(self, name: str) -> int:
+        return 0 if not name or name.startswith("NoKernel") else self._writer.name(name, Category.KERNEL)
 
     def _add_samples(self, device: _Device, header: _Header, table: Array) -> tuple[Ints, Ints]:
         """Returns each row's span."""
@@ -234,7 +223,8 @@ class _Importer:
             with np.errstate(all="ignore"):  # what is not finite becomes a gap
                 for formula in header.formulas:
                     values = formula.values(kept, duration[new])
-                    self._writer.add(self._steps(device, formula, period).add(start[new], end[new], values))
+                    if formula.text or not np.isnan(values).all():  # a column of words is no counter
+                        self._writer.add(self._steps(device, formula, period).add(start[new], end[new], values))
         return start, end
 
     def _join_launches(self, device: _Device, runs: Ints, kernels: Ints, start: Ints, end: Ints) -> None:

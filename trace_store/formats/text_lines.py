@@ -22,11 +22,15 @@ class _Stream(io.RawIOBase):
         return size
 
 
-def numbered_lines(source: Source, longest: int = 4096, keeps_blank: bool = False) -> Iterator[tuple[int, str]]:
-    """Stripped, whichever line ends the file has."""
+def numbered_lines(source: Source, longest: int = 4096) -> Iterator[tuple[int, str]]:
+    """Without their ends, whichever line ends the file has."""
     with io.TextIOWrapper(io.BufferedReader(_Stream(source)), "utf-8-sig", "replace") as text:
         for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), 1):
-            if len(line.removesuffix("\n")) > longest:
+            if len(line := line.removesuffix("\n")) > longest:
                 raise source.refusal(f"is damaged: line {number:,} is longer than {longest:,} characters")
-            if (line := line.strip()) or keeps_blank:
-                yield number, line
+            yield number, line
+
+
+def filled_lines(source: Source) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, with one space between words and none around them."""
+    return ((number, " ".join(words)) for number, line in numbered_lines(source) if (words := line.split()))

@@ -15,8 +15,9 @@ from trace_store.model import MARKER, Category, Track, rows
 from trace_store.writer import TraceWriter
 
 _ANY_EVENT = rb"-\d{1,7} {1,9}(?:\([ \d-]{1,9}\) )?\[\d{1,4}\] {1,9}(?:\S{4,6} {1,9})?\d{1,20}(\.\d{1,9})?: {1,9}\w+"
+_NO_EVENT = rb"\n(?:\xef\xbb\xbf)?[ \t]*+(?=[#\n]|cpus=)"
 _OTHER = Flaw("ftrace-other", "{:,} lines of other events were skipped", "info")
-_CUT = Flaw("ftrace-cut", "The last line has no end, and may have been cut short")
+_CUT = Flaw("ftrace-cut", "The last line has no end, and may have been cut short", "info")
 
 
 def recognises(head: bytes) -> bool:
@@ -38,7 +39,7 @@ def read(source: Source, writer: TraceWriter) -> None:
             if event and (display := re.match(rb"crtc=(\d\d?),", event.fields)):
                 blanks[display[1]].append(event.time)
         lost += lost_in(chunk)
-        lines += chunk.count(b"\n") - chunk.count(b"\n#") - chunk.startswith((b"#", b"cpus="))
+        lines += chunk.count(b"\n") - len(re.findall(_NO_EVENT, b"\n" + chunk))
 
     for chunk in (chunks := Chunks(source.read)):
         take(chunk)

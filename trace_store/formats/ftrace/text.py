@@ -27,7 +27,7 @@ class Event(NamedTuple):
 
 
 class Chunks:
-    """Whole lines, a megabyte or so at a time."""
+    """Whole lines, a megabyte or so at a time. A line that ends in CR and LF is followed by a blank one."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
@@ -35,7 +35,7 @@ class Chunks:
 
     def __iter__(self) -> Iterator[bytes]:
         while data := self._read(_CHUNK_BYTES):
-            lines, newline, rest = (self.rest + data).replace(b"\r\n", b"\n").rpartition(b"\n")
+            lines, newline, rest = (self.rest + data).replace(b"\r", b"\n").rpartition(b"\n")
             self.rest = rest[:LONGEST_LINE]
             yield lines + newline
 

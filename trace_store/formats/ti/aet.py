@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_store.formats.source import Flaw, Source
-from trace_store.formats.text_lines import numbered_lines
+from trace_store.formats.text_lines import filled_lines
 from trace_store.formats.ti.aet_events import memory_event, stall_event
 from trace_store.hardware_events import COUNT, Catalogue, attach_events
 from trace_store.model import Array, Diagnostic, rows
@@ -79,7 +79,7 @@ class _Reader:
     def counts(self) -> Iterator[Array]:
         lines: _Lines = []
         number = 0
-        for number, text in numbered_lines(self._source):
+        for number, text in filled_lines(self._source):
             if text == _END_CORE:
                 self._add_core(lines, number)
             elif text == _END_KERNEL:

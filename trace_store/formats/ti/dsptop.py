@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_store.formats.source import Flaw, Source
-from trace_store.formats.text_lines import numbered_lines
+from trace_store.formats.text_lines import filled_lines
 from trace_store.model import MARKER, SAMPLE, SLICE, Diagnostic, Field, Track, rows
 from trace_store.writer import TraceWriter
 
@@ -52,7 +52,7 @@ def read(source: Source, writer: TraceWriter) -> None:
     cores, line_pattern, state_pattern = _Cores(source, writer), re.compile(_LINE), re.compile(_STATE)
     readings: dict[tuple[str, str], tuple[array[int], array[float]]] = defaultdict(lambda: (array("q"), array("d")))
     cut_at = 0
-    for number, text in numbered_lines(source):
+    for number, text in filled_lines(source):
         source.count(_OTHER, bool(cut_at))
         cut_at = 0
         if not (line := line_pattern.search(text)):

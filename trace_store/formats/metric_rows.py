@@ -1,0 +1,85 @@
+"""The rows under one header of a metric table, as Intel's tools write them or as a spreadsheet saves them again."""
+
+import csv
+import math
+import re
+from collections.abc import Iterable
+from decimal import Decimal, InvalidOperation
+from functools import partial
+
+import numpy as np
+
+from trace_store.formats.source import Flaw, Source
+from trace_store.model import Array
+
+_QUOTED = re.compile(r'"[^"]*"')
+_MOST_ROUNDED_DIGITS = 3
+_NOT_NUMBERS = Flaw("metric-value", "Cells that hold no number, and so are gaps: {:,}")
+
+
+class Layout:
+    def __init__(self, header: str, source: Source) -> None:
+        self._source = source
+        self._delimiter = max(",;\t", key=header.count)
+        cells = header.rstrip(f" {self._delimiter}").split(self._delimiter)
+        named = [cell.strip(' "').removesuffix("]").partition("[") for cell in cells]
+        self.units = {name: unit for name, _, unit in named if name}
+        # Counted from the right, as oneprof does not quote the commas in a kernel's name, which comes first.
+        self._places = {name: index - len(cells) for index, (name, _, _) in enumerate(named)}
+        self._width = len(cells)
+
+    def fitted(self, line: str) -> str | None:
+        """The row with a cell for each column and no more, or None if it has too few or too many."""
+        row = line.rstrip(f" {self._delimiter}")
+        unquoted = _QUOTED.sub("", row) if '"' in row else row
+        missing = self._width - 1 - unquoted.count(self._delimiter)
+        if '"' in unquoted or missing > line.count(self._delimiter, len(row)):
+            return None
+        return row + self._delimiter * missing if missing >= 0 or self._places.get("Kernel") == -self._width else None
+
+    def kernel(self, row: str) -> str:
+        place = self._places["Kernel"]
+        if place == -self._width:
+            name = row.rsplit(self._delimiter, self._width - 1)[0]
+        else:
+            name = next(csv.reader([row[: csv.field_size_limit()]], delimiter=self._delimiter))[place:][0]
+        return name.strip().strip('"').strip()
+
+    def numbers(self, rows: list[str], times: Iterable[str], counters: Iterable[str]) -> Array:
+        """A time that is no number is -1, and such a counter NaN."""
+        types = dict.fromkeys(counters, "f8") | dict.fromkeys(times, "i8")
+        read = partial(
+            np.loadtxt, rows, comments=None, delimiter=self._delimiter, quotechar='"',
+            usecols=[self._places[name] for name in types],
+        )  # fmt: skip
+        try:
+            table: Array = read([*types.items()], ndmin=1)
+        except (ValueError, OverflowError):
+            table = np.empty(len(rows), [*types.items()])
+            for name, cells in zip(types, read(object, ndmin=2).T, strict=True):
+                table[name] = [self._time(cell) if types[name] == "i8" else self._value(cell, name) for cell in cells]
+        return table
+
+    def _spelled(self, cell: str) -> str:
+        """Spreadsheets take semicolons where the comma is the decimal mark."""
+        return (cell.replace(",", ".") if self._delimiter == ";" else cell).strip(' "')
+
+    def _value(self, cell: str, name: str) -> float:
+        try:
+            return float(self._spelled(cell))
+        except ValueError:
+            self._source.count(_NOT_NUMBERS, bool(self.units[name]))  # a column without a unit may be the user's notes
+            return math.nan
+
+    def _time(self, cell: str) -> int:
+        try:
+            time = Decimal(self._spelled(cell))
+            if not 0 <= time < 1 << 63 or time % 1 or re.search(r"[.,]000$", cell):  # that may be a thousands mark
+                return -1
+        except InvalidOperation:
+            return -1
+        if int(time.as_tuple().exponent) > _MOST_ROUNDED_DIGITS:
+            raise self._source.refusal(
+                f"has the time {cell.strip()}, which has lost its last digits; use the file as the tool wrote it"
+            )
+        return int(time)

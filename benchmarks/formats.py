@@ -115,14 +115,22 @@ def _open_and_ask(path: Path) -> tuple[float, float]:
 
 
 def beside_perfetto(bench: Bench) -> Iterator[Figure]:
-    """The import is the whole command, on every core, and its memory is the sum over its processes."""
+    """The import is the whole command, on every core, and its memory is the sum over its processes.
+
+    Its time is the mean of a run before Perfetto's and one after, since the machine's speed drifts.
+    """
     events, saved = bench.sized(EVENTS), bench.folder / "saved.gpulane"
     for shape in SHAPES:
         with bench.input(".json", generate, shape, events) as trace:
-            own = run(*GPULANE, "convert", trace, "-o", saved)
+            before = run(*GPULANE, "convert", trace, "-o", saved)
             open_s, query_s = fresh(_open_and_ask, saved)
             saved.unlink()
             peer = bench.ask_perfetto(trace)
+            after = run(*GPULANE, "convert", trace, "-o", saved)
+            saved.unlink()
+        own = before._replace(
+            seconds=(before.seconds + after.seconds) / 2, total_mb=max(before.total_mb, after.total_mb)
+        )
         for what, seconds, peer_s, times in (
             (f"{table.count(events)} events, {shape}: import", own.seconds, peer["load_s"], 2),
             ("… opening again", open_s, peer["load_s"], 20),

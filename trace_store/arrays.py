@@ -44,6 +44,16 @@ def stable_order(keys: Array) -> Ints:
     return np.argsort(keys, kind="stable")
 
 
+def order_by(times: Ints, ties: Callable[[Ints], Sequence[Array]]) -> Ints:
+    """A stable sort. `ties` gives further keys, as for np.lexsort, of the few rows that share their time."""
+    order = np.argsort(times, kind="stable")
+    times = times[order]
+    same = np.concatenate([[False], times[1:] == times[:-1], [False]])
+    tied = np.flatnonzero((same[1:] | same[:-1])[: len(times)])
+    order[tied] = order[tied][np.lexsort((*ties(order[tied]), times[tied]))]
+    return order
+
+
 def grouped(table: Array, keys: Array) -> Iterator[tuple[int, Array]]:
     """(key, its rows) in key order, keeping the order within each."""
     if (keys[1:] < keys[:-1]).any():

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_store.arrays import joined, runs_of, stable_order
+from trace_store.arrays import joined, order_by, runs_of, stable_order
 from trace_store.columns import Column
 from trace_store.model import Array, Ints
 
@@ -112,15 +112,10 @@ class Spill:
         start = table["start"]
         if (start[1:] > start[:-1]).all():
             return table
-        order = np.argsort(start, kind="stable")
-        if "end" in (self.dtype.names or ()):
-            # Few rows share a start, so sorting only those by their ends is much quicker than sorting all by both.
-            start = start[order]
-            same = np.concatenate([[False], start[1:] == start[:-1], [False]])
-            tied = np.flatnonzero(same[1:] | same[:-1])
-            end = table["end"][order[tied]]
-            order[tied] = order[tied][np.lexsort((~end if self._longest_first else end, start[tied]))]
-        return table.take(order)
+        if "end" not in (self.dtype.names or ()):
+            return table.take(np.argsort(start, kind="stable"))
+        end = table["end"]
+        return table.take(order_by(start, lambda tied: [~end[tied] if self._longest_first else end[tied]]))
 
 
 def _varying_columns(words: Array) -> Ints:

@@ -31,7 +31,9 @@ def test_a_copy_is_whole(tmp_path, monkeypatch):
         with TraceWriter(tmp_path) as writer:
             copy_trace(data, writer)
             writer.save(tmp_path / "copy.gpulane", overwrite=True)
-        assert everything(TraceData.open(tmp_path / "copy.gpulane")) == everything(data)
+        assert everything(copy := TraceData.open(tmp_path / "copy.gpulane")) == everything(data)
+        for column in ("lane_track", "lane_first", "start", "busy", "name", "parent"):
+            assert getattr(copy, column).tolist() == getattr(data, column).tolist()
 
 
 def test_every_part_keeps_its_events_and_details(tmp_path, samples):

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import random
 
 import psutil
 import pytest
@@ -9,7 +10,7 @@ from tests.formats.contents import event, everything, flaws, slices
 from trace_store import formats
 from trace_store.errors import GpulaneError
 from trace_store.formats import source
-from trace_store.formats.chrome import stream, tracks
+from trace_store.formats.chrome import events, stream, tracks, workers
 
 # Names and args that look like the gaps between events, and like the end of the list.
 EVENTS = [
@@ -25,6 +26,7 @@ CLEAN = "[" + ",\n".join(LINES) + "]"
 def chunked(request, monkeypatch):
     monkeypatch.setattr(stream, "CHUNK_BYTES", request.param)
     monkeypatch.setattr(source, "HEAD_BYTES", request.param)
+    monkeypatch.setattr(workers, "PIECE_BYTES", request.param % 150)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +75,30 @@ def test_an_unbalanced_event_does_not_hide_those_after_it(imported, chunked, bro
     lines = [json.dumps(event("X", time, dur=1)) for time in range(9)]
     data = imported("[" + ",\n".join([*lines[:3], broken, *lines[3:]]) + "]")
     assert (len(data.start), flaws(data)) == (9, {"damaged": 1})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_neither_pieces_nor_quick_decoders_change_a_trace(imported, monkeypatch, tmp_path, seed):
+    draw = random.Random(seed)
+
+    def some_event(number):
+        fields = {"tid": draw.randrange(3), "id": draw.randrange(5), "dur": draw.randrange(9000) / 1000}
+        fields["args"] = draw.choice([{}, [1], {"correlation": number // 9, "bytes": number, "x" * (number % 9): 1}])
+        fields["cat"] = draw.choice(["", "kernel", "cuda_runtime"])
+        if number > 250 and draw.random() < 0.2:
+            fields |= {"bind_id": number % 3, "flow_in": number % 2, "flow_out": number % 5 > 1}
+        time = draw.randrange(10**6) / 8 + 2**42 * (number > 150)
+        return event(draw.choice("XXXBEbeiCsf"), time, draw.choice("abc"), **fields)
+
+    text = json.dumps([*map(some_event, range(400))])
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "QUICKEST_FIRST", [events.Event])
+        expected = everything(whole := imported(text))
+    assert all(expected[name] for name in ("slices", "markers", "commands", "counters", "flows"))
+    monkeypatch.setattr(workers, "PIECE_BYTES", 1 + 500 * seed)
+    assert everything(imported(text)) == expected
+    formats.export(whole, tmp_path / "own.json")
+    assert everything(imported((tmp_path / "own.json").read_bytes())) == expected
 
 
 def test_other_processes_give_the_same_trace_and_do_not_linger(imported, monkeypatch):

@@ -105,6 +105,16 @@ def test_the_file_is_a_private_zip_of_aligned_columns_that_numpy_reads(linked):
     assert TraceData.open(linked).start.ctypes.data % 64 == 0
 
 
+def test_json_details_of_every_length_are_padded_with_zeros(tmp_path):
+    texts = [b'"%s"' % (b"\xc3\xa9" * (size // 2) + b"x" * (size % 2)) for size in range(26)]
+    with TraceWriter(tmp_path) as writer:
+        offsets = writer.details.add_json(texts)
+        with writer.details_so_far() as details:
+            assert [details.payload(offset) for offset in offsets] == [(0, text) for text in texts]
+            entries = [bytes(4) + len(text).to_bytes(4, "little") + text + bytes(-len(text) % 8) for text in texts]
+            assert details.words[1:].tobytes() == b"".join(entries)
+
+
 def test_overviews_of_another_version_are_rebuilt(linked, monkeypatch):
     monkeypatch.setattr(overview, "VERSION", overview.VERSION + 1)
     assert len(links_of(TraceData.open(linked), 1)) == 2

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from trace_store import csv_text
-from trace_store.analysis.events import checked_events
 from trace_store.arrays import distinct
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError, install_extra
@@ -114,6 +113,8 @@ class _Tables:
 
     @cached_property
     def _events(self) -> tuple[Catalogue, Array]:
+        from trace_store.analysis.events import checked_events  # every conversion imports this module
+
         return checked_events(self._data)
 
     def _details(self, offsets: Array) -> _Labels:

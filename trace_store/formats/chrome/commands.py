@@ -1,5 +1,7 @@
 """Holds device commands back until the file has been read, then finds the call that enqueued each."""
 
+from functools import cache
+
 import numpy as np
 
 from trace_store.arrays import grouped, joined
@@ -39,22 +41,27 @@ class Commands:
         calls, self._calls = joined(self._calls), []
         calls = calls.take(np.lexsort((calls["start"], calls["id"])))
         ids = np.ascontiguousarray(calls["id"])
-        enqueues = self._from_calls(flows[np.isin(flows["to_track"], queues)])
-        by_queue = dict(grouped(enqueues, enqueues["to_track"]))
+
+        @cache  # most files need none of them
+        def enqueues() -> dict[int, tuple[Array, Ints]]:
+            """For each queue, the arrows from calls, and when they arrive."""
+            found = self._from_calls(flows[np.isin(flows["to_track"], queues)])
+            found = found.take(np.argsort(found["to_ns"], kind="stable"))
+            return {queue: (own, own["to_ns"].copy()) for queue, own in grouped(found, found["to_track"])}
+
         for queue in queues:
-            arriving = by_queue.get(queue, enqueues[:0])
-            arriving = arriving.take(np.argsort(arriving["to_ns"], kind="stable"))
-            arrivals = np.ascontiguousarray(arriving["to_ns"])
             for block in self.held.blocks(queue):
                 table = block.copy()
                 table["call"] = NO_TIME
-                if len(arriving):
-                    arrow = arriving.take(np.searchsorted(arrivals, table["start"]), mode="clip")
-                    inside = (arrow["to_ns"] > table["start"]) & (arrow["to_ns"] < table["end"])
-                    _link(table, inside | (arrow["to_ns"] == table["start"]), arrow["from_track"], arrow["from_ns"])
                 if len(calls):
                     call = calls.take(_latest_calls(ids, calls["start"], block), mode="clip")
                     _link(table, call["id"] == block["call"], call["track"], call["start"])
+                if (unlinked := table["call_track"] == NO_TRACK).any() and queue in enqueues():
+                    arriving, arrivals = enqueues()[queue]
+                    arrow = arriving.take(np.searchsorted(arrivals, table["start"]), mode="clip")
+                    inside = (arrow["to_ns"] > table["start"]) & (arrow["to_ns"] < table["end"])
+                    inside |= arrow["to_ns"] == table["start"]
+                    _link(table, unlinked & inside, arrow["from_track"], arrow["from_ns"])
                 self._writer.add(table)
         self.held.close()
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trace_store.arrays import expand_ranges
+from trace_store.arrays import expand_ranges, order_by
 from trace_store.data import TraceData
 from trace_store.formats.scan import BLOCK_ROWS
 from trace_store.model import Ints
@@ -19,11 +19,11 @@ _NEVER = 2**63
 
 
 def as_perfetto_reads(nanoseconds: Ints) -> Ints:
-    whole, fraction = np.divmod(nanoseconds, 1000)
-    as_float = whole + fraction / 1000
+    whole = nanoseconds // 1000
+    as_float = whole + (nanoseconds - 1000 * whole) / 1000
     product = as_float * 1000
-    rounded = np.floor(product).astype(np.int64) + (product % 1 >= 0.5)
-    return np.where(as_float % 1 == 0, as_float.astype(np.int64) * 1000, rounded)
+    rounded = np.floor(product).astype(np.int64) + (product - np.floor(product) >= 0.5)
+    return np.where(as_float == np.floor(as_float), as_float.astype(np.int64) * 1000, rounded)
 
 
 def layered(data: TraceData, track: int, shift_ns: int) -> Iterator[tuple[Ints, Ints]]:
@@ -34,13 +34,17 @@ def layered(data: TraceData, track: int, shift_ns: int) -> Iterator[tuple[Ints, 
         rows = np.concatenate([held, window])
         starts, durations = data.start[rows] + shift_ns, data.duration(rows)
         seen = as_perfetto_reads(starts)
-        order = np.lexsort((starts, -durations, seen))
+        order = _outermost_first(seen, durations, starts)
         # Those that seem to start together are sorted together.
         ready = len(rows) if last else np.count_nonzero(seen < seen.max(initial=0))
         order, held = order[:ready], rows[order[ready:]]
         for first in range(0, ready, BLOCK_ROWS):
             part = order[first : first + BLOCK_ROWS]
             yield rows[part], layers.place(starts[part], seen[part], durations[part])
+
+
+def _outermost_first(seen: Ints, durations: Ints, starts: Ints) -> Ints:
+    return order_by(seen, lambda tied: (starts[tied], -durations[tied]))
 
 
 def _windows(data: TraceData, track: int) -> Iterator[tuple[Ints, bool]]:

@@ -19,7 +19,7 @@ from trace_store.formats.chrome.structure import GAP, Refusal, check_depths, che
 from trace_store.formats.chrome.workers import LocalWorker, Worker
 from trace_store.formats.source import Flaw, Source
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 2 << 20
 MOST_EVENT_BYTES = 32 << 20  # also for what stands before and after the list of events
 PARALLEL_BYTES = 64 << 20  # below this, starting other processes costs more than it saves
 _MOST_WORKERS = 4

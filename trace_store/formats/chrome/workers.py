@@ -5,11 +5,12 @@ script a second time.
 """
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from io import BufferedIOBase
 
 from trace_store.errors import GpulaneError
 from trace_store.formats.chrome.batch import Batch, Encoder
@@ -58,8 +59,8 @@ class Worker:
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
-        self._connection = Connection(ours.detach())
-        with theirs:
+        with ours, theirs:
+            self._file = ours.makefile("rwb")
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"import {__name__} as workers; workers.serve({own})"],
                 stdin=theirs.fileno(),
@@ -69,12 +70,12 @@ class Worker:
 
     def send(self, text: memoryview) -> None:
         with suppress(ConnectionError):  # `receive` tells
-            self._connection.send_bytes(text)
+            _send(self._file, pickle.PickleBuffer(text))
 
     def receive(self) -> Batch | None:
         try:
-            batch: Batch | None = self._connection.recv()
-        except (EOFError, OSError) as error:
+            batch: Batch | None = pickle.load(self._file)
+        except (EOFError, OSError, pickle.UnpicklingError) as error:
             raise GpulaneError(
                 f"a process that was reading the trace ended with status {self._process.wait()}"
             ) from error
@@ -83,12 +84,22 @@ class Worker:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._connection.close()
+        with suppress(ConnectionError):  # from what it had not taken
+            self._file.close()
+
+
+def _send(file: BufferedIOBase, value: object) -> None:
+    pickle.dump(value, file, protocol=5)  # which writes large buffers without copying them
+    file.flush()
 
 
 def serve(own: bool) -> None:
     worker = LocalWorker(own)
-    with Connection(os.dup(0)) as connection, suppress(EOFError, OSError):
+    with (
+        suppress(EOFError, OSError, pickle.UnpicklingError),
+        socket.socket(fileno=0) as end,
+        end.makefile("rwb") as file,
+    ):
         while True:
-            worker.send(memoryview(connection.recv_bytes()))
-            connection.send(worker.receive())
+            worker.send(memoryview(pickle.load(file)))
+            _send(file, worker.receive())

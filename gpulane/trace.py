@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from trace_store import event_tables, kernel_tables, tables
+from trace_store import kernel_tables, tables
 from trace_store.analysis.comparison import Change, compare
 from trace_store.analysis.explain import explain, what_if
 from trace_store.analysis.explain.model import Cause, Explanation, Prediction
@@ -84,7 +84,7 @@ class Trace:
 
     def events(self) -> pd.DataFrame:
         """One row per hardware event count."""
-        return event_tables.events(self._data)
+        return tables.events(self._data)
 
     def statistics(
         self, start_ns: int | None = None, end_ns: int | None = None, filters: Iterable[str] = ()

@@ -13,6 +13,7 @@ from trace_store.analysis.statistics import range_statistics
 from trace_store.analysis.statistics_table import MISSING
 from trace_store.arrays import distinct
 from trace_store.data import TraceData
+from trace_store.formats import tabular
 from trace_store.model import NO_TIME, UNTIMED, Array, Category, Diagnostic, FlowKind, Ints
 
 _KINDS = [category.label for category in Category]
@@ -33,10 +34,6 @@ def _track_field(data: TraceData, field: str, tracks: Array) -> Ints:
     """Unknown tracks, which are -1, get 0."""
     values: Ints = np.array([*(getattr(track, field) for track in data.tracks), 0], np.int64)[tracks]
     return values
-
-
-def _owners(first: Array) -> Ints:
-    return np.repeat(np.arange(len(first) - 1), np.diff(first))
 
 
 def _in_time_order(data: TraceData, selected: Array) -> Ints:
@@ -136,19 +133,25 @@ def frames(data: TraceData, delimiter: str | None) -> pd.DataFrame:
     )
 
 
+def _whole(data: TraceData, table: tabular.Table) -> pd.DataFrame:
+    columns = tabular.whole(data, table).items()
+    return pd.DataFrame(
+        {name: labels(own.texts, own.ids) if isinstance(own, tabular.Labels) else own for name, own in columns}
+    )
+
+
 def counters(data: TraceData) -> pd.DataFrame:
-    tracks = _owners(data.counter_first)
-    described = {
-        field: labels([getattr(track, field) for track in data.tracks], tracks)
-        for field in ("name", "unit", "source", "basis")
-    }
-    samples = {"time_ns": data.counter_start.copy(), "value": data.counter_value.copy()}
-    return _frame({"track": _track_names(data, tracks), **described, **samples})
+    return _whole(data, "counters")
+
+
+def events(data: TraceData) -> pd.DataFrame:
+    """`core` is -1 where the counters do not tell cores apart, and `value` is NaN where counting failed."""
+    return _whole(data, "events")
 
 
 def markers(data: TraceData) -> pd.DataFrame:
     columns = {
-        "track": _track_names(data, _owners(data.marker_first)),
+        "track": _track_names(data, tabular.owners(data.marker_first, slice(0, len(data.marker_start)))),
         "name": labels(data.names.all, data.marker_name),
         "time_ns": data.marker_start.copy(),
     }

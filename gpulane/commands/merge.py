@@ -1,5 +1,6 @@
 """gpulane merge"""
 
+import resource
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -31,6 +32,8 @@ def merge(
     distinct = list({file.resolve(): file for file in files}.values())
     if output.exists() and any(file.exists() and output.samefile(file) for file in distinct):
         raise GpulaneError(f"{output} is one of the inputs; name another file")
+    # Each open trace holds a descriptor, and a job can have thousands of ranks.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     by_name = len({file.name for file in distinct}) == len(distinct)
     parts = [
         merging.Part(printable(file.name if by_name else str(file)).removesuffix(".gpulane"), load(file))

@@ -98,6 +98,14 @@ def test_a_folder_stands_for_its_recordings(tmp_path):
     assert sorted(gpulane.open(tmp_path / "all.gpulane").commands().name) == ["a", "b"]
 
 
+def test_more_parts_than_the_usual_limit_on_open_files(tmp_path):
+    write_run(tmp_path / "0.gpulane", {"k": [5]})
+    for rank in range(1, 220):
+        os.link(tmp_path / "0.gpulane", tmp_path / f"{rank}.gpulane")
+    subprocess.run(["sh", "-c", 'ulimit -Sn 200; "$0" merge . -o all.gpulane', GPULANE], cwd=tmp_path, check=True)
+    assert len(set(gpulane.open(tmp_path / "all.gpulane").commands().pid)) == 220
+
+
 def test_refusals_lose_nothing(tmp_path):
     for name in "ab":
         write_run(tmp_path / f"{name}.gpulane", {"k": [5]})

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collectors.loading import load
-from tests.formats.contents import event, everything, slices
+from tests.formats.contents import arrows, event, everything, slices
 from tests.support import run_gpulane
 from trace_store import formats
 from trace_store.errors import GpulaneError
@@ -60,6 +60,12 @@ def test_a_recording_comes_back_the_same(tmp_path, suffix, origin):
     data = record(tmp_path, origin)
     formats.export(data, tmp_path / f"out{suffix}")
     assert everything(load(tmp_path / f"out{suffix}")) == everything(data)
+
+
+def test_an_arrow_from_before_zero_and_every_slice_keeps_its_time(tmp_path, imported):
+    data = imported([event("s", -0.25, id=1), event("X", 1, dur=1), event("f", 1, id=1)])
+    formats.export(data, tmp_path / "out.json")
+    assert arrows(load(tmp_path / "out.json")) == [(-250, 1000)]
 
 
 def test_samples_come_back_the_same(tmp_path, samples):

@@ -1,5 +1,6 @@
 import csv
 import io
+from decimal import Decimal
 
 import numpy as np
 from hypothesis import given
@@ -20,17 +21,15 @@ CENTRES = st.one_of(
 def test_rows_are_what_python_would_write(centre, bits, seed, fillings):
     draw, count = np.random.default_rng(seed), len(fillings)
     values = draw.integers(max(centre - 2**bits, -(2**63)), min(centre + 2**bits, 2**63 - 1), count, endpoint=True)
-    hidden, sizes = draw.random(count) < seed % 3 / 2, values & 2**63 - 1
+    hidden = draw.random(count) < seed % 3 / 2
     masked, narrow = np.ma.masked_array(values, hidden), values.astype(np.int8)
     expected = [
-        b"%d%%s%s%s,%d.%03d,%d%s\n"
-        % (value, filling, b"" if is_hidden else b"%d" % value, *divmod(size, 1000), byte, filling)
-        for value, filling, is_hidden, size, byte in zip(
-            values.tolist(), fillings, hidden, sizes.tolist(), narrow, strict=True
-        )
+        b"%d%%s%s%s,%s,%d%s\n"
+        % (value, filling, b"%d" % value * shown, f"{Decimal(value).scaleb(-3):f}".encode(), byte, filling)
+        for value, filling, shown, byte in zip(values.tolist(), fillings, (~hidden).tolist(), narrow, strict=True)
     ]
     column = texts(fillings)
-    found = text_rows(values, b"%s", column, masked, b",", Thousandths(sizes), b",", narrow, column, b"\n")
+    found = text_rows(values, b"%s", column, masked, b",", Thousandths(values), b",", narrow, column, b"\n")
     assert found == b"".join(expected)
 
 

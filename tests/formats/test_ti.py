@@ -4,7 +4,7 @@ import math
 import pytest
 
 from tests.events.reporting import launch
-from trace_store import event_tables, tables
+from trace_store import tables
 from trace_store.errors import GpulaneError
 
 PIPELINE = "AET_EVT_STALL_CPU_PIPELINE"
@@ -26,7 +26,7 @@ VARIATIONS = {
 
 
 def counts(data):
-    frame = event_tables.events(data)[["kernel", "launch", "event", "core", "value"]]
+    frame = tables.events(data)[["kernel", "launch", "event", "core", "value"]]
     return [(*row[:4], None if math.isnan(row[4]) else row[4]) for row in frame.itertuples(index=False)]
 
 
@@ -38,7 +38,7 @@ def messages(data):
 def test_tis_own_sample(samples, imported, vary):
     data = imported(vary((samples / "aet/aetdata_ti_2017.txt").read_text()))
     assert counts(data) == [("VectorAdd", 1, PIPELINE, 0, 128_821), ("VectorAdd", 1, f"{PIPELINE} crossings", 0, 24)]
-    assert list(event_tables.events(data).threshold) == [100, 100]
+    assert list(tables.events(data).threshold) == [100, 100]
 
 
 @pytest.mark.parametrize("vary", [str, *VARIATIONS.values()], ids=["as is", *VARIATIONS])
@@ -51,7 +51,7 @@ def test_appended_runs_number_their_launches_alike(imported, vary):
         ("mul", 1, "AET_EVT_MEM_L1P_RM_HITS_EXT_CABLE", 1, 5),
         ("add", 1, "AET_EVT_STALL_L1D_WRITE_BUFFER_FULL", 0, 700),
     ]
-    assert event_tables.events(data).threshold.iloc[-1] == 50
+    assert tables.events(data).threshold.iloc[-1] == 50
     assert "missing rather than 0: 1" in messages(data)
 
 

@@ -30,7 +30,7 @@ _TRACE_WRITERS = {
     ".json": f"{__name__}.chrome.exporter:write_json",
     ".json.gz": f"{__name__}.chrome.exporter:write_json_gz",
 }
-_TABLE_WRITERS = {".csv": f"{__name__}.tabular:write_csv", ".parquet": f"{__name__}.tabular:write_parquet"}
+_TABLE_WRITERS = {".csv": f"{__name__}.table_files:write_csv", ".parquet": f"{__name__}.table_files:write_parquet"}
 EXPORT_SUFFIXES = (*_TRACE_WRITERS, *_TABLE_WRITERS)
 _READING_SHARE = 0.75  # of an import's time; sorting and overviews take the rest
 
@@ -72,7 +72,7 @@ def check_export(path: Path, overwrite: bool = False, table: "Table | None" = No
     if table and suffix not in _TABLE_WRITERS:
         raise GpulaneError(f"a {suffix} file holds the whole trace; only CSV and Parquet take one table")
     if suffix == ".parquet":
-        from trace_store.formats.tabular import require_pyarrow
+        from trace_store.formats.table_files import require_pyarrow
 
         require_pyarrow()
     check_output(path, overwrite)

@@ -1,29 +1,23 @@
-"""One table of a trace as CSV or Parquet. Rows come track after track, as the trace keeps them."""
+"""A trace's tables as columns, for files and DataFrames. Rows come track after track, as the trace keeps them."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from importlib.util import find_spec
-from itertools import chain, islice
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from trace_store import csv_text
 from trace_store.arrays import distinct
 from trace_store.data import TraceData
-from trace_store.errors import GpulaneError, install_extra
-from trace_store.formats.scan import BLOCK_ROWS, Scan, details_as_json
+from trace_store.formats.scan import Scan, details_as_json
 from trace_store.formats.source import Progress
-from trace_store.formats.text_rows import Piece, floats, text_rows, texts
 from trace_store.hardware_events import Catalogue, events_of
 from trace_store.model import NO_TIME, Array, Category, FlowKind, Ints
 
 Table = Literal["slices", "counters", "markers", "flows", "events"]
-_ROW_GROUP_BLOCKS = (1 << 17) // BLOCK_ROWS
 
 
-class _Labels(NamedTuple):
+class Labels(NamedTuple):
     texts: list[str]
     ids: Array
     optional: bool = False  # an empty text stands for no value
@@ -34,8 +28,8 @@ class _Labels(NamedTuple):
         return [self.texts[index] for index in used.tolist()], places
 
 
-_Column = Array | _Labels  # an array of numbers may be masked
-_Block = dict[str, _Column]
+Column = Array | Labels  # an array of numbers may be masked
+Block = dict[str, Column]
 
 
 class _Tables:
@@ -47,13 +41,13 @@ class _Tables:
         }
         self._ids = {field: np.array([getattr(t, field) for t in data.tracks], np.int64) for field in ("pid", "tid")}
 
-    def slices(self, rows: slice) -> _Block:
+    def slices(self, rows: slice) -> Block:
         data, lanes = self._data, self._data.lane_of(rows)
         tracks = data.lane_track[lanes]
-        block: _Block = {
-            "track": _Labels(self._paths, tracks),
-            "name": _Labels(data.names.all, data.name[rows]),
-            "kind": _Labels([category.label for category in Category], data.categories[data.name[rows]]),
+        block: Block = {
+            "track": Labels(self._paths, tracks),
+            "name": Labels(data.names.all, data.name[rows]),
+            "kind": Labels([category.label for category in Category], data.categories[data.name[rows]]),
             "start_ns": data.start[rows],
             "end_ns": data.end(rows),
             "duration_ns": data.duration(rows),
@@ -67,42 +61,42 @@ class _Tables:
             block[field] = np.ma.masked_array(values, values == NO_TIME)
         return block | {"details": self._details(data.detail[rows])}
 
-    def counters(self, rows: slice) -> _Block:
-        tracks, values = _owners(self._data.counter_first, rows), self._data.counter_value[rows]
+    def counters(self, rows: slice) -> Block:
+        tracks, values = owners(self._data.counter_first, rows), self._data.counter_value[rows]
         return {
-            "track": _Labels(self._paths, tracks),
-            **{field: _Labels(texts, tracks) for field, texts in self._fields.items()},
+            "track": Labels(self._paths, tracks),
+            **{field: Labels(texts, tracks) for field, texts in self._fields.items()},
             "time_ns": self._data.counter_start[rows],
             "value": np.ma.masked_array(values, np.isnan(values)),
         }
 
-    def markers(self, rows: slice) -> _Block:
+    def markers(self, rows: slice) -> Block:
         return {
-            "track": _Labels(self._paths, _owners(self._data.marker_first, rows)),
-            "name": _Labels(self._data.names.all, self._data.marker_name[rows]),
+            "track": Labels(self._paths, owners(self._data.marker_first, rows)),
+            "name": Labels(self._data.names.all, self._data.marker_name[rows]),
             "time_ns": self._data.marker_start[rows],
             "details": self._details(self._data.marker_detail[rows]),
         }
 
-    def flows(self, rows: slice) -> _Block:
+    def flows(self, rows: slice) -> Block:
         flows = self._data.flows[rows]
         return {
-            "name": _Labels(self._data.names.all, flows["name"]),
-            "kind": _Labels([kind.name.lower() for kind in FlowKind], flows["kind"]),
-            "from_track": _Labels(self._paths, flows["from_track"]),
+            "name": Labels(self._data.names.all, flows["name"]),
+            "kind": Labels([kind.name.lower() for kind in FlowKind], flows["kind"]),
+            "from_track": Labels(self._paths, flows["from_track"]),
             "from_ns": flows["from_ns"],
-            "to_track": _Labels(self._paths, flows["to_track"]),
+            "to_track": Labels(self._paths, flows["to_track"]),
             "to_ns": flows["to_ns"],
         }
 
-    def events(self, rows: slice) -> _Block:
+    def events(self, rows: slice) -> Block:
         catalogue, counts = self._events[0], self._events[1][rows]
 
-        def described(field: str) -> _Labels:
-            return _Labels([getattr(kind, field) for kind in catalogue.events], counts["event"])
+        def described(field: str) -> Labels:
+            return Labels([getattr(kind, field) for kind in catalogue.events], counts["event"])
 
         return {
-            "kernel": _Labels(catalogue.kernels, counts["kernel"]),
+            "kernel": Labels(catalogue.kernels, counts["kernel"]),
             "launch": counts["launch"].astype(np.int64),
             "event": described("name"),
             "core": counts["core"].astype(np.int64),
@@ -117,13 +111,14 @@ class _Tables:
 
         return checked_events(self._data)
 
-    def _details(self, offsets: Array) -> _Labels:
+    def _details(self, offsets: Array) -> Labels:
         used, places = distinct(offsets)
-        return _Labels([text.decode() for text in details_as_json(self._data, used)], places, optional=True)
+        return Labels([text.decode() for text in details_as_json(self._data, used)], places, optional=True)
 
 
-def _owners(first: Array, rows: slice) -> Array:
-    return np.searchsorted(first, np.arange(rows.start, rows.stop), side="right") - 1
+def owners(first: Array, rows: slice) -> Array:
+    """The track of each of those samples or markers."""
+    return np.repeat(np.arange(len(first) - 1), np.diff(first.clip(rows.start, rows.stop)))
 
 
 def sizes(data: TraceData) -> dict[Table, int]:
@@ -140,49 +135,13 @@ def main_table(data: TraceData) -> Table:
     return "events" if sizes(data)["events"] and not len(data.start) else "slices"
 
 
-def event_columns(data: TraceData) -> _Block:
-    return _Tables(data).events(slice(None))
+def whole(data: TraceData, table: Table) -> Block:
+    block: Block = getattr(_Tables(data), table)(slice(0, sizes(data)[table]))
+    return block
 
 
-def blocks(data: TraceData, table: Table, progress: Progress) -> Iterator[_Block]:
+def blocks(data: TraceData, table: Table, progress: Progress) -> Iterator[Block]:
     """The first block has no rows, so that an empty table has columns too."""
     count = sizes(data)[table]
-    block: Callable[[slice], _Block] = getattr(_Tables(data), table)
+    block: Callable[[slice], Block] = getattr(_Tables(data), table)
     return map(block, chain([slice(0, 0)], Scan(data, count, progress).blocks(0, count)))
-
-
-def write_csv(table: Iterator[_Block], path: Path) -> None:
-    def cells(column: _Column) -> Piece:
-        if isinstance(column, _Labels):
-            used, places = column.used()
-            return texts(csv_text.cells(used))[places]
-        if column.dtype.kind == "f":
-            return np.where(np.ma.getmaskarray(column), texts([b""]), floats(np.ma.getdata(column), b"%r"))
-        return column
-
-    with path.open("wb") as file:
-        file.write(b",".join(csv_text.cells(next(table))) + b"\r\n")
-        for block in table:
-            pieces = [piece for column in block.values() for piece in (b",", cells(column))]
-            file.write(text_rows(*pieces[1:], b"\r\n"))
-
-
-def require_pyarrow() -> None:
-    if find_spec("pyarrow") is None:
-        raise GpulaneError(f"Parquet needs the parquet extra: {install_extra('parquet')}")
-
-
-def write_parquet(table: Iterator[_Block], path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    def converted(column: _Column) -> Any:
-        if not isinstance(column, _Labels):
-            return pa.array(column)
-        used, places = column.used()
-        return pa.array([text or None for text in used] if column.optional else used, pa.string()).take(places)
-
-    batches = (pa.record_batch({field: converted(column) for field, column in block.items()}) for block in table)
-    with path.open("wb") as file, pq.ParquetWriter(file, next(batches).schema, compression="zstd") as writer:
-        while group := list(islice(batches, _ROW_GROUP_BLOCKS)):
-            writer.write_table(pa.Table.from_batches(group))

@@ -17,7 +17,7 @@ _GROUP = 10_000
 
 
 class Thousandths(NamedTuple):
-    """Integers from 0 up, with a point before their last three digits."""
+    """Integers, with a point before their last three digits."""
 
     values: Ints
 
@@ -64,25 +64,32 @@ def _parts(piece: Piece) -> Iterator[bytes | Array]:
     if isinstance(piece, bytes):
         yield piece.replace(b"%", b"%%")
     elif isinstance(piece, Thousandths):
-        whole = piece.values // 1000
-        yield from _parts(whole)
-        yield _spellings()[2][piece.values - 1000 * whole]
+        sign, sizes = _signed(piece.values)
+        whole = sizes // 1000
+        yield from (sign, *_digits(whole), _spellings()[2].take((sizes - 1000 * whole).view(np.int64)))
     elif piece.dtype == object:
         yield b"%s"
     elif not isinstance(piece, np.ma.MaskedArray):
-        yield from _digits(piece.astype(np.int64, copy=False))
+        sign, sizes = _signed(piece.astype(np.int64, copy=False))
+        yield from (sign, *_digits(sizes))
     elif not (hidden := np.ma.getmaskarray(piece)).any():
         yield from _parts(piece.data)
     elif not hidden.all():
         for part in _parts(piece.filled(piece.max())):
-            is_fixed = isinstance(part, bytes)
-            columns = np.frombuffer(bytes(-len(part) % 4) + bytes(part), np.uint32) if is_fixed else [part]
-            yield from (column * ~hidden for column in columns)
+            if isinstance(part, bytes):
+                yield from (word * ~hidden for word in np.frombuffer(bytes(-len(part) % 4) + part, np.uint32))
+            else:
+                yield part * ~hidden
 
 
-def _digits(values: Ints) -> list[bytes | Array]:
-    sign = [(values < 0) * np.uint32(ord("-"))] if values.min() < 0 else []
-    rest = (np.abs(values) if sign else values).view(np.uint64)
+def _signed(values: Ints) -> tuple[bytes | Array, Array]:
+    """Their signs, and their sizes as uint64."""
+    if values.min() >= 0:
+        return b"", values.view(np.uint64)
+    return (values < 0) * np.uint32(ord("-")), np.abs(values).view(np.uint64)
+
+
+def _digits(rest: Array) -> list[bytes | Array]:
     least, most, groups = int(rest.min()), int(rest.max()), list[bytes | Array]()
     while least < most:  # digits that all rows share, as the first ones of times do, are fixed text
         higher = rest // _GROUP
@@ -91,7 +98,7 @@ def _digits(values: Ints) -> list[bytes | Array]:
             index += (higher == 0) * _GROUP
         groups.append(_spellings()[bool(groups)].take(index))
         rest, least, most = higher, least // _GROUP, most // _GROUP
-    return [*sign, b"%d" % most if most or not groups else b"", *reversed(groups)]
+    return [b"%d" % most if most or not groups else b"", *reversed(groups)]
 
 
 @cache

@@ -91,7 +91,7 @@ class Batch:
 
 
 class Encoder:
-    """Its batches must be taken in order, since each lists only the pairs that are new."""
+    """Makes pieces of events, and batches of pieces. Each batch lists only its new pairs, so take them in order."""
 
     def __init__(self, own: bool) -> None:
         self._own = own
@@ -99,12 +99,12 @@ class Encoder:
         self._sent = dict.fromkeys(self._pairs, 0)
 
     def batch(self, pieces: list[Batch]) -> Batch:
-        batch = Batch(
-            *(np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("phases", "kinds", "times")),
-            understood=sum(piece.understood for piece in pieces),
-            numbers=_joined(piece.numbers for piece in pieces),
-            heap=np.concatenate([piece.heap for piece in pieces]),
-        )
+        whole = {
+            name: np.concatenate([getattr(piece, name) for piece in pieces])
+            for name in ("phases", "kinds", "times", "heap")
+        }
+        batch = Batch(whole["phases"], whole["kinds"], whole["times"], sum(piece.understood for piece in pieces))
+        batch.heap, batch.numbers = whole["heap"], _joined(piece.numbers for piece in pieces)
         for kind in sorted({kind for piece in pieces for kind in piece.by_kind}):
             batch.by_kind[kind] = _joined(piece.by_kind.get(kind, {}) for piece in pieces)
         details, events, words = [], 0, 0
@@ -120,7 +120,6 @@ class Encoder:
         return batch
 
     def piece(self, events: list[Event]) -> Batch:
-        """For `batch` to join with others."""
         phases = _phases([event.ph for event in events])
         kinds = _KIND_OF_CODE[phases]
         times = nanoseconds([event.ts for event in events])

@@ -67,7 +67,7 @@ class TooLate(Exception):
     """For a float to hold the time exactly."""
 
 
-QUICKEST_FIRST = (PlainEvent, LateEvent, Event)
+QUICKEST_FIRST: tuple[type[Event], ...] = (PlainEvent, LateEvent, Event)
 _DECODERS = {kind: msgspec.json.Decoder(list[kind]) for kind in QUICKEST_FIRST}  # type: ignore[valid-type]
 
 

@@ -24,7 +24,8 @@ from benchmarks.harness import Bench, fresh, memory_kb
 from benchmarks.table import Figure, at_most, count, duration, number
 from benchmarks.windows import open_window
 
-_DIVES, _CLOSEST_NS = 4, 100_000
+_DIVES = ("kernels",) * 4 + ("calls", "tasks", "devices")  # the table that is on show during each
+_CLOSEST_NS = 100_000
 _SMALL, _LARGE = 100_000, 100_000_000
 
 
@@ -40,7 +41,7 @@ def _tour(path: Path, launched: float, seed: int) -> _Tour:
     window, application = open_window(path), running_application()
     timeline, first_picture = window.tabs.timeline, time.time() - launched
     document, lanes, chance = timeline.document, timeline.lanes, random.Random(seed)
-    view, data = document.view, document.data
+    view, data, tabs = document.view, document.data, window.statistics.sections
     times: dict[str, list[float]] = {"frame": [], "statistics": [], "search": []}
 
     def timed(kind: str, work: Callable[[], object]) -> None:
@@ -71,14 +72,15 @@ def _tour(path: Path, launched: float, seed: int) -> _Tour:
         with document.arranging():
             for track in [index for index, own in enumerate(data.tracks) if section_of(own) == section][:2]:
                 view.tree.toggle_pin(track)
-    for dive in range(_DIVES):
+    for dive, section in enumerate(_DIVES):
+        tabs.setCurrentIndex([*map(tabs.tabData, range(tabs.count()))].index(section))
         point, steps = QPointF(chance.uniform(0.1, 0.9) * lanes.width(), 100), 0
         queue = next(
             lane for lane in range(len(data.lane_track)) if data.lane_track[lane] in view.tree.arrangement.pinned
         )
         first, stop = data.lane_first[queue : queue + 2]
         row = first + data.start[first:stop].searchsorted(document.span.time_at(point.x() / lanes.width()))
-        document.select(Event("slice", int(row)) if dive % 2 else None)
+        document.select(Event("slice", int(row)) if dive % 2 and section == "kernels" else None)
         while document.span.length > _CLOSEST_NS:
             wheel(point, 1, zoom)
             if (steps := steps + 1) % 4 == 0:
@@ -95,6 +97,7 @@ def _tour(path: Path, launched: float, seed: int) -> _Tour:
         ("clFlush", "exact"),
         (r"^(sort|scan)_\d*7$", "regex"),
         ("e", "substring"),
+        (data.names[len(data.names) - 1], "exact"),  # the rarest
     ):
         timed("search", lambda text=text, mode=mode: window.search.look_for(text, mode))
         timed("search", lambda: document.step_through_matches(True))

@@ -36,6 +36,7 @@ def tiny_index(bucket_rows, exact_rows=0, block_rows=50):
         patch.setattr(launchers, "BLOCK_ROWS", 16)
         patch.setattr(launchers, "_PIECE_ROWS", 5)
         patch.setattr(lane_search, "BLOCK_ROWS", block_rows)
+        patch.setattr(lane_search, "_SAMPLE_LEVEL", 1)
         patch.setattr(statistics, "_FEW_NAMES", block_rows // 40)
         patch.setattr(range_scan, "EXACT_ROWS", exact_rows)
         for module in (summaries, summary_tree):

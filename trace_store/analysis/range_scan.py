@@ -36,7 +36,7 @@ class RangeScan:
         wanted[names] = True
         scan._names, scan._tally, scan._blocks = names, Tally(self._data), []
         for block in self._blocks:
-            if (own := wanted.take(block["name"])).all():
+            if (own := wanted.take(block.borrowed()["name"])).all():
                 scan._blocks.append(block)
             elif own.any():
                 scan._blocks.append(block.part(np.flatnonzero(own)))
@@ -48,14 +48,12 @@ class RangeScan:
             for node in self.tree.nodes(self.cells):
                 self.tree.add_node(self._tally, node, missing, self._names)
             for block in self._blocks:
-                self._tally.add(block, block.are_commands, missing)
+                self._tally.add(block.borrowed(), block.are_commands, missing)
         return [self._tally[field] for field in fields]
 
-    def measured(self) -> tuple[Array, Ints]:
-        """The names and durations of the timed slices that are in no cell."""
-        none = self._data.name[:0], np.empty(0, np.int64)
-        names, took = zip(none, *(measured(block, block.are_commands) for block in self._blocks), strict=True)
-        return np.concatenate(names), np.concatenate(took)
+    def measured(self) -> Iterator[tuple[Array, Ints]]:
+        """The names and durations of the timed slices that are in no cell, a block at a time."""
+        return (measured(block.borrowed(), block.are_commands) for block in self._blocks)
 
     def usage(self, owners: Owners) -> tuple[Ints, Ints]:
         """The count of commands and the busy time, by owner."""
@@ -67,7 +65,7 @@ class RangeScan:
             edges = self.tree.edges
             windows = [(self._start_ns, edges[self._buckets.start]), (edges[self._buckets.stop], self._end_ns)]
         lanes, start, took = (
-            np.concatenate([counts[:0], *(block[column] for block in self._blocks if block.are_commands)])
+            np.concatenate([counts[:0], *(block.borrowed()[column] for block in self._blocks if block.are_commands)])
             for column in ("lane", "start", "took")
         )
         end = start + took
@@ -90,7 +88,7 @@ class RangeScan:
 
     def _blocks_holding(self, name: int, took: int) -> Iterator[Block]:
         data, tree = self._data, self.tree
-        yield from self._blocks
+        yield from map(Block.borrowed, self._blocks)
         for cell in self.cells:
             if took in tree.entries(cell, "slices", "longest")[tree.places(cell, "slices", np.array([name]))]:
                 rows = expand_ranges(*(first_starting(data, edge) for edge in tree.edges[cell // 2 :][:2]))

@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,40 +15,63 @@ from trace_store.errors import GpulaneError
 from trace_store.model import Array, Ints
 from trace_store.overview.lane_search import first_starting, row_blocks
 from trace_store.overview.summary_tree import SummaryTree
+from trace_store.strings import StringTable
 
 Mode = Literal["exact", "substring", "regex", "filter"]
-PART_ROWS = 1 << 20
-_END, _STAND_IN = 0, 1  # the byte after each name in a listing, and what stands for it within a name
+PART_ROWS = 1 << 19
+_END, _STAND_IN = "\0", "\1"  # what parts the names in a listing, and what stands for that within a name
+
+
+class _Listing:
+    """All names in one text, in which numpy finds a word sooner than Python could look at each."""
+
+    def __init__(self, names: StringTable) -> None:
+        letters = np.insert(np.maximum(names.data, ord(_STAND_IN)), names.offsets, ord(_END))
+        self.text = letters.tobytes().decode(errors="replace")
+
+    @cached_property
+    def exact(self) -> tuple[Array, Ints]:
+        return self._with_ends(self.text)
+
+    @cached_property
+    def folded(self) -> tuple[Array, Ints]:
+        return self._with_ends(self.text.casefold())
+
+    @staticmethod
+    def _with_ends(text: str) -> tuple[Array, Ints]:
+        letters = np.frombuffer(text.encode(), np.uint8)
+        return letters, np.flatnonzero(letters == ord(_END))
+
+
+_listings: WeakKeyDictionary[StringTable, _Listing] = WeakKeyDictionary()
 
 
 def match_names(data: TraceData, text: str, mode: Mode = "substring") -> Array:
     """A boolean for each name id. Substrings and expressions ignore case; an empty substring matches everything."""
     if mode == "filter":
         return KernelChoice(data, split_filters(text)).names
-    names = data.names
-    listing = np.insert(np.maximum(names.data, _STAND_IN), names.offsets[1:], _END).tobytes().decode(errors="replace")
+    if (listing := _listings.get(names := data.names)) is None:
+        listing = _listings[names] = _Listing(names)
     if mode == "regex":
         try:
             search = re.compile(text, re.IGNORECASE).search
         except (re.error, OverflowError, RecursionError) as error:
             raise GpulaneError(f"not a valid regular expression: {error}") from error
-        return np.fromiter(map(bool, map(search, listing.split(chr(_END)))), bool, len(names))
-    text = text.replace(chr(_END), chr(_STAND_IN))
+        return np.fromiter(map(bool, map(search, listing.text.split(_END)[1:])), bool, len(names))
+    text = text.replace(_END, _STAND_IN)
     if mode == "exact":
-        return _holding(f"{_END:c}{listing}", f"{_END:c}{text}{_END:c}")
-    return _holding(f"{_END:c}{listing.casefold()}", text.casefold()) if text else np.ones(len(names), bool)
+        return _holding(*listing.exact, _END + text + _END)
+    return _holding(*listing.folded, text.casefold()) if text else np.ones(len(names), bool)
 
 
-def _holding(listing: str, text: str) -> Array:
+def _holding(letters: Array, ends: Ints, text: str) -> Array:
     """For each name, whether the text begins in it, or at the end of the one before."""
-    letters, wanted = np.frombuffer(listing.encode(), np.uint8), text.encode(errors="replace")
-    begins = np.zeros(len(letters), bool)
+    wanted, found = text.encode(errors="replace"), np.zeros(len(ends), bool)
     places = np.flatnonzero(letters[: max(0, len(letters) - len(wanted) + 1)] == wanted[0])
     for offset, letter in enumerate(wanted[1:], 1):
-        places = places[letters[offset:][places] == letter]
-    begins[places] = True
-    found: Array = np.logical_or.reduceat(begins, np.flatnonzero(letters == _END))[:-1]
-    return found
+        places = places[letters[offset:].take(places) == letter]
+    found[ends.searchsorted(places, "right") - 1] = True
+    return found[:-1]
 
 
 class Matches:

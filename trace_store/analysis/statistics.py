@@ -64,8 +64,9 @@ class _Durations:
                 bins = np.searchsorted(np.cumsum(self._bin_counts(some)), ranks, side="right") % duration_bins.COUNT
                 found = np.clip(duration_bins.MIDDLES[bins], self.sums("shortest", some), self.sums("longest", some))
             else:
-                slots, took = self._scanned(some)
-                found = np.sort(slots * span + took)[ranks] % span
+                keys = np.concatenate([slots * span + took for slots, took in self._scanned(some)])
+                keys.sort()
+                found = keys[ranks] % span
             known.update(zip(some.tolist(), found.T.tolist(), strict=True))
         return np.array([known[name][column] if name in known else MISSING for name in names.tolist()], np.int64)
 
@@ -78,7 +79,7 @@ class _Durations:
             took, weights = duration_bins.MIDDLES.clip(shortest, stop - 1), self._bin_counts(names)[0]
             bins = min(bins, 1 + int(16 * np.log2(stop / max(1, shortest))))  # narrower ones would show the index's
         else:
-            took = self._scanned(names)[1]
+            took = np.concatenate([took for _, took in self._scanned(names)])
             weights = np.ones(len(took), np.int64)
         inner = np.geomspace(max(1, shortest), stop, bins + 1)[1:-1].astype(np.int64)
         edges = np.unique(np.concatenate([[shortest, stop], inner.clip(shortest, stop)]))
@@ -96,17 +97,16 @@ class _Durations:
             self._narrow = names.tobytes(), self.scan.narrowed(names)
         return self._narrow[1]
 
-    def _scanned(self, names: Ints) -> tuple[Ints, Ints]:
+    def _scanned(self, names: Ints) -> Iterator[tuple[Ints, Ints]]:
         """For the timed slices of those names that are in no cell: the index into `names`, and the duration."""
-        own, took = self._narrowed(names).measured()
         slot_of = np.empty(len(self.timed), np.int64)
         slot_of[names] = np.arange(len(names))
-        return slot_of.take(own), took
+        return ((slot_of.take(own), took) for own, took in self._narrowed(names).measured())
 
     def _bin_counts(self, names: Ints) -> Ints:
-        slots, took = self._scanned(names)
-        keys = slots << duration_bins.BITS | duration_bins.bins_of(took)
-        counts = np.bincount(keys, minlength=len(names) * duration_bins.COUNT).reshape(len(names), -1)
+        counts = np.zeros((len(names), duration_bins.COUNT), np.int64)
+        for slots, took in self._scanned(names):
+            np.add.at(counts.ravel(), slots << duration_bins.BITS | duration_bins.bins_of(took), 1)
         self.scan.tree.add_histograms(counts, names, self.scan.cells)
         return counts
 
@@ -163,8 +163,11 @@ class RangeStatistics:
         """Each is made when it is first asked for."""
         if key not in self._tables:
             data, times = self._data, (self.start_ns, self.end_ns)
-            special = {"devices": self._usage, "apis": partial(api_table, data, *times)}
-            special["frames"] = partial(frame_table, self._frames, *times)
+            special: dict[str, Callable[[], Table]] = {
+                "devices": self._usage,
+                "apis": partial(api_table, data, *times),
+                "frames": partial(frame_table, self._frames, *times),
+            }
             self._tables[key] = special[key]() if key in special else self._by_name(key)
         return self._tables[key]
 

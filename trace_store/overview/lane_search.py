@@ -7,22 +7,31 @@ import numpy as np
 
 from trace_store.arrays import expand_ranges
 from trace_store.data import TraceData
-from trace_store.model import Ints
+from trace_store.model import Array, Ints
+from trace_store.overview.levels import LEVEL_BITS, Samples
 
-BLOCK_ROWS = 1 << 16  # small enough to stay in the processor's cache
+_SAMPLE_LEVEL = 4
+BLOCK_ROWS = 1 << 15  # small enough to stay in the processor's cache
 
 
 def first_starting(data: TraceData, time_ns: int) -> Ints:
     """Each lane's first row that starts at that time or later."""
     if not data.start_ns < time_ns <= data.end_ns:
         return data.lane_first[1:] if time_ns > data.end_ns else data.lane_first[:-1]
-    # Whole lanes are searched even where less would do: the first steps then land on the same pages every time.
-    found, left = data.lane_first[:-1].copy(), np.diff(data.lane_first)
-    while left.any():
+    # The samples lie close together, so each lane's own pages are visited only at the end.
+    first, stop, bits = data.lane_first[:-1], data.lane_first[1:], LEVEL_BITS * _SAMPLE_LEVEL
+    samples = Samples(data, "start", data.start).level(_SAMPLE_LEVEL)
+    later = _bisect(samples, -(-first >> bits), -(-stop >> bits), time_ns) << bits
+    return _bisect(data.start, np.maximum(first, later - (1 << bits) + 1), np.minimum(stop, later), time_ns)
+
+
+def _bisect(times: Array, first: Ints, stop: Ints, time_ns: int) -> Ints:
+    found, left = first.copy(), stop - first
+    for _ in range(int(left.max(initial=0)).bit_length()):
         half = left >> 1
-        earlier = (data.start.take(found + half, mode="clip") < time_ns) & (left > 0)
+        earlier = (times.take(found + half, mode="clip") < time_ns) & (left > 0)
         found += (half + 1) * earlier
-        left = np.where(earlier, left - half - 1, half)
+        left = (left - earlier) >> 1
     return found
 
 

@@ -59,7 +59,8 @@ class SummaryTree:
         known = self.entries(node, group, "name")
         places: Ints = known.searchsorted(names.astype(known.dtype))
         inside = places < len(known)
-        return places[inside][known[places[inside]] == names[inside]]
+        found: Ints = places[inside][known[places[inside]] == names[inside]]
+        return found
 
     def add_node(self, tally: Tally, node: int, fields: Collection[str] = FIELDS, only: Ints | None = None) -> None:
         """`only` has the names to add, if not all."""

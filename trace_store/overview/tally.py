@@ -38,6 +38,10 @@ class Block(dict[str, Array]):
         self[column] = self._read(column)
         return self[column]
 
+    def borrowed(self) -> "Block":
+        """For reading. A run of rows keeps nothing, as fresh memory is dearer than reading it again."""
+        return Block(self._data, self.rows, self.are_commands) if isinstance(self.rows, slice) else self
+
     def part(self, places: Ints) -> "Block":
         rows = self.rows.start + places if isinstance(self.rows, slice) else self.rows[places]
         part = Block(self._data, rows, self.are_commands)

@@ -79,10 +79,13 @@ def show(paths: list[Path], opening: Opening = _AS_IT_IS) -> int:
             dialogs.attempt(window, lambda: opening.zoom(timeline.document))
 
     window.tabs.opened.connect(prepare)
-    for path in paths:
-        window.open(path)
-    window.show()
-    return lifecycle.run(window.close)
+
+    def begin() -> None:
+        for path in paths:
+            window.open(path)
+        window.show()
+
+    return lifecycle.run(window.close, begin)
 
 
 def screenshot(
@@ -125,6 +128,8 @@ def screenshot(
         opening.zoom(timeline.document)
         timeline.document.settle()
         application.processEvents()
+        while timeline.document.lighting.isActive() and not failures:
+            application.processEvents()
         if failures:
             raise failures[0]
         write_picture(window, png, overwrite)

@@ -1,11 +1,15 @@
 """One open trace. Widgets change its state through it, and hear of every change from it."""
 
+import os
 import re
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from analyzer_gui.analyst import Analyst
@@ -19,9 +23,10 @@ from trace_store.analysis.frames import frames_of
 from trace_store.analysis.search import Matches, Mode
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
-from trace_store.model import NO_TRACK
+from trace_store.model import NO_TRACK, Ints
 
 _SETTLE_MS = 180
+_PARTS_A_TURN = 2
 _LONGEST_STORY = 20  # times the event; beyond that, showing its wait too would leave it a sliver
 
 
@@ -32,6 +37,7 @@ class Document(QObject):
     scrolled = Signal()
     selected = Signal()
     searched = Signal()
+    lit = Signal()  # other matches in view are lit
     marked = Signal()  # the range or the bookmarks changed
     reframed = Signal()  # other frames are shown
     track_chosen = Signal()
@@ -39,11 +45,14 @@ class Document(QObject):
     summarised = Signal()  # a summary that took time is ready
     revealing = Signal()  # the selection, or else the current track, should be scrolled into view
 
-    def __init__(self, path: Path, data: TraceData, saved: SavedView) -> None:
+    def __init__(self, path: Path, data: TraceData, saved: SavedView, file: Path | None) -> None:
+        """`file` holds the data. Without one, as for a screenshot, slow work is waited for."""
         super().__init__()
         self.path, self.data, self.view = path, data, ViewState(data, saved)
         self._modified = self._modified_now()
-        self.descriptor = -1  # of the file, which outlives an imported trace's temporary name
+        self.descriptor = os.open(file, os.O_RDONLY) if file else -1  # it outlives an imported trace's temporary name
+        if file:
+            weakref.finalize(self, os.close, self.descriptor)
         self.search_text = ""
         self.search_mode: Mode = "substring"
         self.bookmark: Bookmark | None = None  # the one that was last visited
@@ -55,6 +64,10 @@ class Document(QObject):
         for analyst in (self._of_whole, self._of_range):
             analyst.ready.connect(self._update_path)
             analyst.ready.connect(self.summarised)
+        self._unlit: Iterator[Ints] = iter(())
+        self._found: list[Ints] = []
+        self.lighting = QTimer(self)
+        self.lighting.timeout.connect(self._go_on_lighting)
         self._settling = QTimer(self, singleShot=True, interval=_SETTLE_MS)
         self._settling.timeout.connect(self.settle)
 
@@ -96,6 +109,7 @@ class Document(QObject):
     def settle(self) -> None:
         self._settling.stop()
         self.view.viewport.settle()
+        self._light_matches()
         self.settled.emit()
 
     def _note_move(self) -> None:
@@ -253,8 +267,23 @@ class Document(QObject):
 
     def search(self, text: str, mode: Mode, matches: Matches | None) -> None:
         self.search_text, self.search_mode, self.view.matches = text, mode, matches
-        self.view.note_matches_in_view()
+        self.view.matches_in_view = self.view.matches_in_view[:0]
+        self._light_matches()
         self.searched.emit()
+
+    def _light_matches(self) -> None:
+        self._unlit, self._found = self.view.find_matches_in_view(), [self.view.matches_in_view[:0]]
+        self.lighting.start()
+        self._go_on_lighting()
+
+    def _go_on_lighting(self) -> None:
+        """Finding a rare name all over a long trace takes many turns."""
+        self._found += (parts := [*islice(self._unlit, _PARTS_A_TURN)])
+        if len(parts) < _PARTS_A_TURN:
+            self.lighting.stop()
+            if not np.array_equal(found := np.concatenate(self._found), self.view.matches_in_view):
+                self.view.matches_in_view = found
+                self.lit.emit()
 
     def step_through_matches(self, forwards: bool) -> None:
         if (matches := self.view.matches) is None:

@@ -30,7 +30,8 @@ def start(offscreen: bool) -> QApplication:
     return running_application()
 
 
-def run(on_signal: Callable[[], object]) -> int:
+def run(on_signal: Callable[[], object], begin: Callable[[], object] = lambda: None) -> int:
+    """A signal during `begin` is answered once that has returned."""
     application = running_application()
     if not os.environ.get("GPULANE_DEBUG"):
         sys.excepthook = lambda _, error, __: _report_once(f"unexpected {type(error).__name__}: {error}")
@@ -40,6 +41,7 @@ def run(on_signal: Callable[[], object]) -> int:
     ticker = QTimer(application, interval=_SIGNAL_CHECK_MS)
     ticker.timeout.connect(lambda: None)
     ticker.start()
+    begin()
     return application.exec()
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 from PySide6.QtCore import QProcess, Qt, Signal
 from PySide6.QtWidgets import QLabel, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
-from analyzer_gui.panes.base import muted_label
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import label
 
 _STEPS = 1000
 _PATIENCE_MS = 5000
@@ -27,23 +27,18 @@ class _Page(QWidget):
         layout.addStretch(3)
 
 
-def _title(text: str) -> QLabel:
-    label = QLabel(text, textFormat=Qt.TextFormat.PlainText)
-    label.setObjectName("title")
-    return label
-
-
 class WelcomePage(_Page):
     def __init__(self) -> None:
         logo = QLabel(pixmap=icon("gpulane").pixmap(64))
-        advice = muted_label(
+        advice = label(
             "Drop a trace here, or double-click one in the list below.\n"
             "gpulane reads its own recordings and Chrome trace JSON.\n\n"
-            "To record a program:  gpulane record -- APP"
+            "To record a program:  gpulane record -- APP",
+            "muted",
         )
         advice.setAlignment(Qt.AlignmentFlag.AlignCenter)
         button = QPushButton("Open Trace…", default=True)
-        super().__init__(logo, _title("Platform Analyzer"), advice, button)
+        super().__init__(logo, label("Platform Analyzer", "title"), advice, button)
         self.button = button
 
 
@@ -56,7 +51,7 @@ class JobPage(_Page):
     def __init__(self, title: str, task: Literal["import", "export"], source: Path, output: Path) -> None:
         bar, cancel = QProgressBar(maximum=0, textVisible=False), QPushButton("Cancel", autoDefault=True)
         bar.setFixedWidth(340)
-        super().__init__(_title(title), bar, cancel)
+        super().__init__(label(title, "title"), bar, cancel)
         self.bar, self.cancel = bar, cancel
         self.setFocusProxy(cancel)
         self._process = QProcess(self)

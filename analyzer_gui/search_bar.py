@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QHBoxLayout, QLineEdit, QMenu, QToolButton, QWidge
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import muted_label
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import label, mark_invalid
 from trace_store.analysis.kernel_choice import KernelChoice, looks_like_filters, split_filters
 from trace_store.analysis.search import Matches, Mode, match_names
 from trace_store.errors import GpulaneError
@@ -31,7 +31,7 @@ class SearchBar(QWidget):
         super().__init__()
         self._document: Document | None = None
         self._mode: Mode = "substring"
-        self.count = muted_label()
+        self.count = label("", "muted")
         self.box = QLineEdit(placeholderText="Search events", clearButtonEnabled=True, maxLength=100_000)
         self.box.setAccessibleName("Search events")
         self.box.addAction(icon("search", "muted"), QLineEdit.ActionPosition.LeadingPosition)
@@ -104,8 +104,7 @@ class SearchBar(QWidget):
         self._complain(problem)
 
     def _complain(self, problem: str) -> None:
-        self.box.setProperty("invalid", bool(problem))
-        self.box.style().polish(self.box)
+        mark_invalid(self.box, bool(problem))
         kernels = chosen_kernels(self._document) if self._document else None
         told = problem or "\n".join(kernels.remarks if kernels else [])
         for widget in (self.box, self.count):

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -56,8 +55,8 @@ class Tabs(QTabWidget):
             self._scratch[page] = scratch
             self._add_job(page, path, lambda: self._open_native(path, converted, self.indexOf(page)))
 
-    def show_trace(self, path: Path, data: TraceData, index: int = -1) -> Timeline:
-        timeline = Timeline(Document(path, data, load_view(data) if self._remember else SavedView()))
+    def show_trace(self, path: Path, data: TraceData, index: int = -1, file: Path | None = None) -> Timeline:
+        timeline = Timeline(Document(path, data, load_view(data) if self._remember else SavedView(), file))
         timeline.document.marked.connect(self._save_current)  # bookmarks are work, which a crash must not cost
         in_background = 0 <= index < self.count() and index != self.currentIndex()
         self._add(timeline, path, index, not in_background)
@@ -93,9 +92,7 @@ class Tabs(QTabWidget):
             self.close_page(page)
 
     def _open_native(self, path: Path, file: Path, index: int) -> None:
-        document = self.show_trace(path, TraceData.open(file), index).document
-        document.descriptor = os.open(file, os.O_RDONLY)
-        weakref.finalize(document, os.close, document.descriptor)
+        self.show_trace(path, TraceData.open(file), index, file)
 
     def _add(self, page: QWidget, path: Path, index: int, current: bool) -> None:
         self._paths[page] = path

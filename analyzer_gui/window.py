@@ -3,12 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QMetaObject, QObject, QSize, Qt, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QApplication, QDockWidget, QMainWindow, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtCore import QByteArray, QMetaObject, QObject, QSize, Qt
+from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
+from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
 
 from analyzer_gui import dialogs, markup
 from analyzer_gui.actions import Actions
+from analyzer_gui.docks import Docks
 from analyzer_gui.document import Document
 from analyzer_gui.keys import KeysDialog
 from analyzer_gui.pages import WelcomePage
@@ -29,17 +30,18 @@ from analyzer_gui.tabs import Tabs
 from analyzer_gui.theme import apply_theme, icon
 from analyzer_gui.timeline.widget import Timeline
 from trace_store.analysis.kernel_launches import inspected_launches
+from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.hardware_events import has_events
 
 _TITLE = "gpulane Platform Analyzer"
-_GROUPS = (
-    ("Traces", "Legend"),
-    ("Statistics", "Summary", "Events", "Source", "Hardware Events", "Compare", "Diagnostics"),
-    ("Details", "Bookmarks"),
-)
-_LEGEND_LETTERS, _DETAILS_SHARE = 33, 0.24  # the widths of the outer groups
-_BOTTOM = Qt.DockWidgetArea.BottomDockWidgetArea
+
+
+def _pane_for(data: TraceData) -> str | None:
+    """A trace that was made for one pane opens on it."""
+    if has_events(data):
+        return "Hardware Events"
+    return "Source" if any(report.lines for report in inspected_launches(data).reports) else None
 
 
 class Window(QMainWindow):
@@ -50,7 +52,7 @@ class Window(QMainWindow):
         super().__init__()
         self.settings, self._remember = settings, remember
         self._connections: list[QMetaObject.Connection] = []
-        self._layout_with_panes = self._layout_before_enlarging = QByteArray()
+        self._lacks_timeline = False
         self.setWindowIcon(icon("gpulane"))
         self.setAcceptDrops(True)
         self.tabs, self.welcome, self.search = Tabs(remember), WelcomePage(), SearchBar()
@@ -59,29 +61,32 @@ class Window(QMainWindow):
         self._centre.addWidget(self.tabs)
         self.setCentralWidget(self._centre)
 
+        self.enlarge = QAction(icon("unfold"), "&Enlarge Panes", self, checkable=True, iconText="Enlarge")
         self.traces, self.legend = TracesPane(settings), LegendPane()
         self.statistics, self.events, self.diagnostics = StatisticsPane(), EventsPane(), DiagnosticsPane()
         self.details, self.bookmarks = DetailsPane(), BookmarksPane()
         self.panes: list[Pane] = [self.traces, self.legend, self.statistics, self.events, self.diagnostics]
-        self.summary, self.source, self.hardware_events = SummaryPane(), SourcePane(), HardwareEventsPane()
+        self.summary, self.source, self.hardware_events = (
+            SummaryPane(),
+            SourcePane(self.enlarge),
+            HardwareEventsPane(self.enlarge),
+        )
         self.compare = ComparePane(self.tabs.documents)
         self.panes += [self.details, self.bookmarks, self.summary, self.source, self.hardware_events, self.compare]
-        self.docks = {pane.title: self._dock(pane) for pane in self.panes}
-        self.setDockOptions(self.dockOptions() | self.DockOption.GroupedDragging | self.DockOption.AllowNestedDocks)
-        self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+        self.docks = Docks(self, self.panes, self.enlarge)
         self.commands = Actions(self)
 
         self.resize((self.screen().availableSize() * 0.92).boundedTo(QSize(1680, 1050)))
         self.restoreGeometry(QByteArray(settings.geometry))
-        self.arrange_panes()
+        self.docks.reset()
         self._needs_sizing = not self.restoreState(QByteArray(settings.docks))
+        self.docks.make_tabs()
         self.tabs.currentChanged.connect(self._follow_current)
         self.tabs.opened.connect(self._adopt)
         self.welcome.button.clicked.connect(self.ask_for_traces)
         self.compare.baseline_wanted.connect(self.ask_for_baseline)
         self.tabs.changed.connect(self.compare.invalidate)
         self.details.source_wanted.connect(lambda: self.focus_pane("Source"))
-        self.source.room_wanted.connect(self._enlarge_panes)
         self.traces.trace_chosen.connect(self.open)
         self.legend.name_chosen.connect(lambda name: self.search.look_for(name, "exact"))
         self.search.left.connect(self.commands["Timeline"].trigger)
@@ -129,84 +134,9 @@ class Window(QMainWindow):
         self._restyle()
 
     def focus_pane(self, title: str) -> None:
-        dock = self.docks[title]
-        dock.show()
-        dock.raise_()
-        dock.activateWindow()
-        dock.widget().setFocus()
-
-    def _enlarge_panes(self, wanted: bool) -> None:
-        """Gives Source, and the panes in its tabs, most of the window."""
-        dock = self.docks["Source"]
-        group = [dock, *self.tabifiedDockWidgets(dock)]
-        front = next((own for own in group if not own.visibleRegion().isEmpty()), None)
-        if wanted:
-            self._layout_before_enlarging = self.saveState()
-            for other in set(self.docks.values()) - set(group):
-                other.hide()
-            self.resizeDocks([dock], [self.height() * 3 // 4], Qt.Orientation.Vertical)
-        else:
-            self.restoreState(self._layout_before_enlarging)
-        if front:
-            front.raise_()
-
-    def toggle_panes(self) -> None:
-        self.source.enlarge.setChecked(False)
-        hidden = all(dock.isHidden() for dock in self.docks.values())
-        if hidden and self._layout_with_panes:
-            self.restoreState(self._layout_with_panes)
-        elif hidden:
-            self.arrange_panes()
-        else:
-            self._layout_with_panes = self.saveState()
-            for dock in self.docks.values():
-                dock.hide()
-
-    def arrange_panes(self) -> None:
-        self.source.enlarge.setChecked(False)
-        for dock in self.docks.values():
-            dock.setFloating(False)
-            self.removeDockWidget(dock)
-        for first, *_ in _GROUPS:
-            self.addDockWidget(_BOTTOM, self.docks[first], Qt.Orientation.Horizontal)
-        for first, *others in _GROUPS:
-            for title in others:
-                self.tabifyDockWidget(self.docks[first], self.docks[title])
-        for dock in self.docks.values():
-            dock.show()
-        for first, *_ in _GROUPS:
-            self.docks[first].raise_()
-        self._size_panes()
-
-    def _size_panes(self) -> None:
-        bars = self.menuBar().sizeHint().height() + self.commands.toolbar.sizeHint().height()
-        height = self.height() // 3 - bars - 4  # the timeline keeps two thirds of the window
-        firsts = [self.docks[group[0]] for group in _GROUPS]
-        left, right = self.fontMetrics().horizontalAdvance("x" * _LEGEND_LETTERS), round(_DETAILS_SHARE * self.width())
-        self.resizeDocks(firsts, [left, self.width() - left - right, right], Qt.Orientation.Horizontal)
-        self.resizeDocks(firsts, [height] * len(firsts), Qt.Orientation.Vertical)
-
-    def _dock(self, pane: Pane) -> QDockWidget:
-        dock = QDockWidget(pane.title, self)
-        dock.setObjectName(pane.title)
-        dock.setWidget(pane)
-        dock.visibilityChanged.connect(pane.expose)
-        for signal in (dock.visibilityChanged, dock.dockLocationChanged):
-            signal.connect(self._retitle_docks_soon)
-        return dock
-
-    def _retitle_docks_soon(self) -> None:
-        QTimer.singleShot(0, self, self._retitle_docks)
-
-    def _retitle_docks(self) -> None:
-        """A dock's tab names it and can drag it, so among tabs it needs no title bar."""
-        for dock in self.docks.values():
-            tabbed, blank = bool(self.tabifiedDockWidgets(dock)), dock.titleBarWidget()
-            if tabbed and blank is None:
-                dock.setTitleBarWidget(QWidget(dock, maximumHeight=0))
-            elif not tabbed and blank is not None:
-                dock.setTitleBarWidget(None)  # type: ignore[arg-type]
-                blank.deleteLater()
+        self.docks.bring_up(title)
+        self.docks[title].activateWindow()
+        self.docks[title].widget().setFocus()
 
     def _adopt(self, timeline: Timeline) -> None:
         self.settings.note_opened(timeline.document.path)
@@ -217,22 +147,12 @@ class Window(QMainWindow):
         timeline.lanes.opened.connect(self._show_source_of_selection)
         if self.tabs.count() == 1 and not self.traces.list.hasFocus():
             self.docks["Legend"].raise_()
-        if self.isVisible() and timeline is self.tabs.timeline:
-            self._raise_findings(timeline.document)
-
-    def _raise_findings(self, document: Document) -> None:
-        """A trace that was made for one pane opens on it."""
-        if has_events(document.data):
-            self.docks["Hardware Events"].raise_()
-            if self.hardware_events.is_all_of(document):
-                self.source.enlarge.setChecked(True)
-        elif any(report.lines for report in inspected_launches(document.data).reports):
-            self.docks["Source"].raise_()
+        if timeline is self.tabs.timeline and (title := _pane_for(timeline.document.data)):
+            self.docks[title].raise_()
 
     def _show_source_of_selection(self) -> None:
         if self.document and self.source.has_report_for(self.document):
-            self.docks["Source"].show()
-            self.docks["Source"].raise_()
+            self.docks.bring_up("Source")
 
     def _follow_current(self) -> None:
         document = self.document
@@ -242,6 +162,9 @@ class Window(QMainWindow):
         self.docks["Diagnostics"].setWindowTitle(f"Diagnostics ({warnings})" if warnings else "Diagnostics")
         if not self.tabs.count():
             self.docks["Traces"].raise_()
+        if self._lacks_timeline != (document is not None and self.hardware_events.is_all_of(document)):
+            self._lacks_timeline = not self._lacks_timeline
+            self.enlarge.setChecked(self._lacks_timeline)
         self.search.follow(document)
         for pane in self.panes:
             pane.follow(document)
@@ -260,13 +183,10 @@ class Window(QMainWindow):
             pane.follow(self.document)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._retitle_docks()
-        if self._needs_sizing:
+        self.docks.retitle()
+        if self._needs_sizing or (self.enlarge.isChecked() and not event.spontaneous()):
             self._needs_sizing = False
-            self._size_panes()
-            self.docks["Legend" if self.tabs.count() else "Traces"].raise_()
-        if self.document and not event.spontaneous():
-            self._raise_findings(self.document)
+            self.docks.fit()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
@@ -281,8 +201,7 @@ class Window(QMainWindow):
                 self.open(Path(url.toLocalFile()))
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.source.enlarge.setChecked(False)
-        self.settings.geometry, self.settings.docks = bytes(self.saveGeometry().data()), bytes(self.saveState().data())
+        self.settings.geometry, self.settings.docks = bytes(self.saveGeometry().data()), self.docks.saved()
         self.tabs.close_all()
         if self._remember:
             self.settings.recent = Settings.load().recent  # captures have joined it meanwhile

@@ -38,13 +38,12 @@ target.installEventFilter(watcher)
 TARGETS = {
     "System Analyzer": """
 (chart,) = [chart for chart in shown('Chart') if chart.histories[0].series.name == 'Kernel time']
-target, newest = chart.plot.viewport(), lambda: drawn[0]
-drawn, draw = [chart.histories[0].latest], chart.draw
-chart.draw = lambda view: (draw(view), drawn.__setitem__(0, chart.histories[0].latest))
+target, newest = chart.canvas, lambda: chart.curves[0].latest
 """,
     "HUD": """
 target = one('Hud')
-newest = lambda: target._session.named('Kernel time')[0].latest
+(curve,) = [curve for curve in target._graphs if curve.history.series.name == 'Kernel time']
+newest = lambda: curve.latest
 """,
 }
 

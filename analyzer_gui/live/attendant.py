@@ -14,9 +14,9 @@ from analyzer_gui.live.hud import Hud
 from analyzer_gui.live.notifications import Notifier, open_viewer, start_apart
 from analyzer_gui.live.portal import Portal
 from analyzer_gui.live.session import Session
-from analyzer_gui.live.widgets import bring_forward
 from analyzer_gui.live.x11 import X11
 from analyzer_gui.state.saved import remember_trace
+from analyzer_gui.widgets import bring_forward
 from collectors.live.places import socket_folder
 from collectors.live.protocol import Saved
 from collectors.profiles import COPY_KEY, Shortcut, parse_shortcut

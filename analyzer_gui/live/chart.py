@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, QRect, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPixmap
 from PySide6.QtWidgets import QWidget
 
 from analyzer_gui import markup
-from analyzer_gui.live.curve import paint_curve
-from analyzer_gui.live.history import Envelope, History, format_reading, format_tick, scale_top
+from analyzer_gui.live.curve import Curve
+from analyzer_gui.live.history import History, format_reading, format_tick, scale_top
 from analyzer_gui.live.series import COLOURS
 from analyzer_gui.live.session import Session
-from analyzer_gui.live.widgets import column, fill
 from analyzer_gui.theme import colour, current_theme, draw_icon, timeline_font
 from analyzer_gui.timeline.drawing import LEFT
+from analyzer_gui.widgets import column, fill
 
 AXIS_WIDTH = 66
 _HEADROOM = 1.1
@@ -28,7 +28,8 @@ class View(NamedTuple):
     start: float
     end: float
     pointer: float | None
-    ticks: list[float]
+    span: float  # as it was chosen: the difference of the two wavers
+    ticks: tuple[float, ...]  # as shares of the width
 
 
 def series_colour(number: int) -> QColor:
@@ -137,75 +138,86 @@ class _Plot(pg.PlotWidget):  # type: ignore[misc]
             axis.setTicks([[]])
 
 
-class _Curves(pg.GraphicsObject):  # type: ignore[misc]
-    """Everything inside a plot's axes, on whole pixels."""
+class _Canvas(QWidget):
+    """Everything inside a plot's axes. It covers that part of the plot, which so is not drawn again for each update."""
 
-    def __init__(self, paint: Callable[[QPainter, QRect], None]) -> None:
-        super().__init__()
+    def __init__(self, plot: _Plot, paint: Callable[[QPainter], None]) -> None:
+        super().__init__(plot)
         self._paint = paint
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
 
-    def boundingRect(self) -> QRectF:
-        return QRectF(0, 0, 1, _HEADROOM)
-
-    def paint(self, painter: QPainter, *_: object) -> None:
-        area = painter.transform().mapRect(QRectF(0, 0, 1, 1)).toRect()
-        painter.resetTransform()
-        self._paint(painter, area)
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            self._paint(painter)
 
 
 class Chart(QWidget):
     def __init__(self, session: Session, histories: list[History], inks: list[QColor]) -> None:
         super().__init__(mouseTracking=True)
-        self.histories, self._session, self._inks = histories, session, inks
+        self.histories, self._session = histories, session
         self.legend, self.plot = _Legend(session, histories, inks), _Plot()
+        self.curves = [Curve(history, ink, len(inks) == 1) for history, ink in zip(histories, inks, strict=True)]
         self.tops = dict.fromkeys((history.series.unit for history in histories), 0.0)
-        self.envelopes: list[Envelope] = []
-        self._view = View(0, 1, None, [])
-        self._curves = _Curves(self._paint)
-        self.plot.plotItem.vb.addItem(self._curves, ignoreBounds=True)
+        self.canvas = _Canvas(self.plot, self._paint)
+        self._view = View(0, 1, None, 1, ())
+        self._area, self._grid = QRect(0, 0, 1, 1), QPixmap()
+        self.plot.getViewBox().sigResized.connect(self._cover_plot)
         fill(self, column(self.legend, self.plot, spacing=0))
         self.setMinimumHeight(96)
+        self._cover_plot()
 
     def step(self, view: View) -> float:
-        return (view.end - view.start) / self._columns
-
-    @property
-    def _columns(self) -> int:
-        return max(1, self.width() - 2 * AXIS_WIDTH)
+        return view.span / self._area.width()
 
     def draw(self, view: View) -> None:
+        if view.ticks != self._view.ticks:
+            self._grid = QPixmap()
         self._view = view
-        self.envelopes = [history.envelope(view.start, view.end, self._columns) for history in self.histories]
+        for curve in self.curves:
+            curve.move(view.end, view.span, self._area.width())
         for side, unit in zip(("left", "right"), self.tops, strict=False):
-            pairs = zip(self.histories, self.envelopes, strict=True)
-            top = scale_top(max(points.highest() for history, points in pairs if history.series.unit == unit), unit)
+            top = scale_top(max(curve.highest for curve in self.curves if curve.history.series.unit == unit), unit)
             if top != self.tops[unit]:
                 self.tops[unit] = top
                 self.plot.getAxis(side).setTicks([[(share, format_tick(share * top, unit)) for share in (0, 0.5, 1)]])
-        self._curves.update()
+        self.canvas.update()
 
-    def _paint(self, painter: QPainter, area: QRect) -> None:
-        view = self._view
+    def _cover_plot(self) -> None:
+        inside = self.plot.getViewBox().geometry().toRect()
+        height = max(1, round(inside.height() / _HEADROOM))
+        self._area = QRect(0, max(0, inside.height() - height), max(1, inside.width()), height)
+        self._grid = QPixmap()
+        self.canvas.setGeometry(inside)
+        self.draw(self._view)
 
-        def x_of(time: float) -> int:
-            return area.left() + round(min(max((time - view.start) / (view.end - view.start), 0), 1) * area.width())
+    def _draw_grid(self) -> QPixmap:
+        area, grid = self._area, QPixmap(self.canvas.size() * self.devicePixelRatioF())
+        grid.setDevicePixelRatio(self.devicePixelRatioF())
+        grid.fill(colour("canvas"))
+        with QPainter(grid) as painter:
+            for y in (area.top(), area.center().y(), area.bottom()):
+                painter.fillRect(0, y, area.width(), 1, colour("rule"))
+            for share in self._view.ticks:
+                painter.fillRect(round(share * area.width()), area.top(), 1, area.height(), colour("grid"))
+        return grid
 
-        def between(start: float, end: float) -> QRect:
-            return QRect(left := x_of(start), area.top(), max(1, x_of(end) - left), area.height())
+    def _between(self, start: float, end: float) -> QRect:
+        view, area = self._view, self._area
+        left, right = (round(min(max((time - view.start) / view.span, 0), 1) * area.width()) for time in (start, end))
+        return QRect(left, area.top(), max(1, right - left), area.height())
 
-        rule, grid, before = colour("rule"), colour("grid"), self._session.profile.tracing.before
-        for y in (area.top(), area.center().y(), area.bottom()):
-            painter.fillRect(area.left(), y, area.width(), 1, rule)
-        for time in view.ticks:
-            painter.fillRect(between(time, time), grid)
+    def _paint(self, painter: QPainter) -> None:
+        view, area, before = self._view, self._area, self._session.profile.tracing.before
+        self._grid = self._draw_grid() if self._grid.isNull() else self._grid
+        painter.drawPixmap(0, 0, self._grid)
         for asked, end in self._session.captures:
             if end > view.start and asked - before < view.end:
-                captured = between(max(0, asked - before), end)
+                captured = self._between(max(0, asked - before), end)
                 painter.fillRect(captured, colour("error", 0.06))
                 painter.fillRect(captured.x(), area.top() - 2, captured.width(), 2, colour("error", 0.7))
                 if view.start < asked < view.end:
-                    painter.fillRect(between(asked, asked), colour("error", 0.7))
-        for history, points, ink in zip(self.histories, self.envelopes, self._inks, strict=False):
-            paint_curve(painter, area, points, self.tops[history.series.unit], ink, len(self._inks) == 1)
+                    painter.fillRect(self._between(asked, asked), colour("error", 0.7))
+        for curve in self.curves:
+            painter.drawImage(area, curve.picture(self.tops[curve.history.series.unit], area.height()))
         if view.pointer is not None:
-            painter.fillRect(between(view.pointer, view.pointer), colour("muted"))
+            painter.fillRect(self._between(view.pointer, view.pointer), colour("muted"))

@@ -1,20 +1,22 @@
 """The overlay on the program. It is painted by hand, as it has a few percent of one core to spend."""
 
 import time
+from functools import reduce
 from typing import Literal, get_args
 
 from PySide6.QtCore import QPoint, QPointF, QRect, Qt
-from PySide6.QtGui import QCloseEvent, QColor, QGuiApplication, QPainter, QPaintEvent, QScreen
+from PySide6.QtGui import QCloseEvent, QColor, QGuiApplication, QPainter, QPaintEvent, QRegion, QScreen
 from PySide6.QtWidgets import QWidget
 
 from analyzer_gui.live.berth import Berth
-from analyzer_gui.live.curve import paint_curve
-from analyzer_gui.live.history import History, format_tick, scale_top
+from analyzer_gui.live.curve import Curve
+from analyzer_gui.live.history import format_tick, scale_top
 from analyzer_gui.live.series import COLOURS, usual_colour
 from analyzer_gui.live.session import Session
 from analyzer_gui.live.x11 import X11
 from analyzer_gui.state.colours import load_theme
 from analyzer_gui.theme import timeline_font
+from analyzer_gui.timeline.drawing import LEFT, RIGHT
 from collectors.live.protocol import CaptureFailed, Saved
 
 Mode = Literal["full", "minimal", "hidden"]
@@ -22,11 +24,10 @@ _WIDTH, _PADDING, _MARGIN = 260, 10, 12
 _BELOW_TITLES = 48  # clear of a maximised window's buttons
 _HEADER, _FOOTER, _CAPTION, _GRAPH, _GAP = 28, 22, 16, 30, 7
 _AXIS = 46  # beside a graph, for the top of its scale
+_GRAPH_WIDTH = _WIDTH - 2 * _PADDING - _AXIS
 _SPAN_S = 6.0
 _MOST_GRAPHS = 8
-_REPAINT_S, _REWORD_S, _NEWS_S = 0.04, 0.25, 4.0
-_LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_REPAINT_S, _REWORD_S, _NEWS_S = 0.035, 0.5, 4.0
 
 
 class Hud(QWidget):
@@ -45,7 +46,12 @@ class Hud(QWidget):
         self._session, self._x11 = session, x11
         self._theme = load_theme("dark")  # over any picture, whatever the desktop's colours
         self._radius = 6 if x11 is None or x11.is_composited() else 0  # uncomposited, corners would be black
-        self._graphs: list[History] = []
+        self._graphs: list[Curve] = []
+        self._tops: list[float] = []
+        self._areas = [self._graph_area(number) for number in range(_MOST_GRAPHS)]
+        self._graph_region = QRegion()
+        self._ground = self._ink("outside", 0.82)
+        self._graph_ground = self._ground.lighter(150)
         self._news, self._news_until = ("", ""), 0.0
         self._painted = self._worded = 0.0
         session.updated.connect(self._refresh)
@@ -68,7 +74,12 @@ class Hud(QWidget):
             self._leave_berth()
             return
         chosen = [history for name in dict.fromkeys(session.profile.metrics.hud) for history in session.named(name)]
-        self._graphs = chosen[:_MOST_GRAPHS] if self.mode == "full" else []
+        chosen = chosen[:_MOST_GRAPHS] if self.mode == "full" else []
+        if chosen != [curve.history for curve in self._graphs]:
+            inks = (self._theme.kernels[COLOURS[usual_colour(history.series.name)]] for history in chosen)
+            self._graphs = [Curve(history, QColor(ink), tint=True) for history, ink in zip(chosen, inks, strict=True)]
+            self._graph_region = reduce(QRegion.united, self._areas[: len(chosen)], QRegion())
+        self._move_graphs()
         height = self._graph_area(len(self._graphs)).top() - _CAPTION + _FOOTER - 4 if self.mode == "full" else _HEADER
         self.setFixedSize(_WIDTH, height)
         if (corner := self._corner()) is not None:
@@ -112,20 +123,25 @@ class Hud(QWidget):
 
     def _refresh(self) -> None:
         """Text costs more than graphs do, and cannot be read as fast."""
-        now = time.monotonic()
-        if not self.isVisible() or now - self._painted < _REPAINT_S * max(1, len(self._graphs) / 4):
+        if (now := time.monotonic()) - self._painted < _REPAINT_S or not self.isVisible():
             return
-        self._painted = now
-        if now - self._worded >= _REWORD_S:
+        self._painted, tops = now, self._tops
+        self._move_graphs()
+        if now - self._worded >= _REWORD_S or tops != self._tops:
             self._worded = now
             self.update()
         else:
-            for number in range(len(self._graphs)):
-                self.update(self._graph_area(number))
+            self.update(self._graph_region)
 
-    def _graph_area(self, number: int) -> QRect:
+    def _move_graphs(self) -> None:
+        for curve in self._graphs:
+            curve.move(self._session.time, _SPAN_S, _GRAPH_WIDTH)
+        self._tops = [scale_top(curve.highest, curve.history.series.unit) for curve in self._graphs]
+
+    @staticmethod
+    def _graph_area(number: int) -> QRect:
         top = _HEADER + number * (_CAPTION + _GRAPH + _GAP) + _CAPTION
-        return QRect(_PADDING, top, _WIDTH - 2 * _PADDING, _GRAPH)
+        return QRect(_PADDING + _AXIS, top, _GRAPH_WIDTH, _GRAPH)
 
     def _ink(self, name: str, alpha: float = 1) -> QColor:
         ink = QColor(self._theme.chrome[name])
@@ -134,19 +150,17 @@ class Hud(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
-            ground = self._ink("outside", 0.82)
-            if event.rect() == self.rect():
+            if event.region() != self._graph_region:
                 painter.setRenderHint(QPainter.RenderHint.Antialiasing)
                 painter.setPen(Qt.PenStyle.NoPen)
-                painter.setBrush(ground)
+                painter.setBrush(self._ground)
+                painter.setClipRegion(event.region() - self._graph_region)
                 painter.drawRoundedRect(self.rect(), self._radius, self._radius)
                 self._write(painter)
-            else:
-                painter.fillRect(event.rect(), ground)
-            painter.setFont(timeline_font(9))
-            painter.setPen(self._ink("text", 0.7))
-            for number, history in enumerate(self._graphs):
-                self._plot(painter, number, history)
+                painter.setClipping(False)
+            for curve, top, area in zip(self._graphs, self._tops, self._areas, strict=False):
+                painter.fillRect(area, self._graph_ground)
+                painter.drawImage(area, curve.picture(top, _GRAPH))
 
     def _write(self, painter: QPainter) -> None:
         session, room = self._session, _WIDTH - 2 * _PADDING
@@ -160,9 +174,15 @@ class Hud(QWidget):
         painter.setFont(timeline_font(12, bold=True))
         self._write_line(painter, QRect(_PADDING + 14, 0, room - 14, _HEADER), state, ink, figure)
         painter.setFont(timeline_font(11))
-        for number, history in enumerate(self._graphs):
-            caption = QRect(_PADDING, self._graph_area(number).top() - _CAPTION - 1, room, _CAPTION)
+        for curve, area in zip(self._graphs, self._areas, strict=False):
+            caption, history = QRect(_PADDING, area.top() - _CAPTION - 1, room, _CAPTION), curve.history
             self._write_line(painter, caption, session.title_of(history.series), "muted", session.figure(history))
+        painter.setFont(timeline_font(9))
+        painter.setPen(self._ink("text", 0.7))
+        for curve, top, area in zip(self._graphs, self._tops, self._areas, strict=False):
+            painter.drawText(
+                QRect(_PADDING, area.top(), _AXIS - 3, 11), RIGHT, format_tick(top, curve.history.series.unit)
+            )
         if self.mode == "full":
             painter.setFont(timeline_font(10))
             waiting = session.command and not session.status.has_calls
@@ -172,19 +192,10 @@ class Hud(QWidget):
     def _write_line(self, painter: QPainter, area: QRect, name: str, ink: str, figure: str) -> None:
         metrics = painter.fontMetrics()
         painter.setPen(self._ink("text"))
-        painter.drawText(area, _RIGHT, figure)
+        painter.drawText(area, RIGHT, figure)
         room = area.width() - (metrics.horizontalAdvance(figure) + 8 if figure else 0)
         painter.setPen(self._ink(ink))
-        painter.drawText(area, _LEFT, metrics.elidedText(name, Qt.TextElideMode.ElideRight, room))
-
-    def _plot(self, painter: QPainter, number: int, history: History) -> None:
-        whole, unit = self._graph_area(number), history.series.unit
-        area, ink = whole.adjusted(_AXIS, 0, 0, 0), self._theme.kernels[COLOURS[usual_colour(history.series.name)]]
-        points = history.envelope(self._session.time - _SPAN_S, self._session.time, area.width())
-        top = scale_top(points.highest(), unit)
-        painter.fillRect(area, self._ink("light_ink", 0.06))
-        paint_curve(painter, area, points, top, QColor(ink), tint=True)
-        painter.drawText(QRect(whole.left(), whole.top(), _AXIS - 3, 11), _RIGHT, format_tick(top, unit))
+        painter.drawText(area, LEFT, metrics.elidedText(name, Qt.TextElideMode.ElideRight, room))
 
 
 def _pixels_of(screen: QScreen) -> QRect:

@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QListWidget, QListWidgetItem
 from analyzer_gui import markup
 from analyzer_gui.live.attendant import Attendant
 from analyzer_gui.live.notifications import open_viewer
-from analyzer_gui.panes.base import Explained
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import Explained
 from collectors.live.protocol import Notice, Saved
 
 SHORT_PROGRAM_ADVICE = (

@@ -13,8 +13,7 @@ from PySide6.QtWidgets import QWidget
 
 from analyzer_gui.live.berth import Berth
 from analyzer_gui.live.bus import Body, Bus
-from analyzer_gui.live.widgets import Picture, column, fill, label, row
-from analyzer_gui.panes.base import Caption
+from analyzer_gui.widgets import Caption, Picture, column, fill, label, row
 from collectors.launch import starting_environment
 
 _SERVICE = "org.freedesktop.Notifications"

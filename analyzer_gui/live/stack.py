@@ -25,17 +25,16 @@ from analyzer_gui.live.history import KEPT_S, History
 from analyzer_gui.live.layout import Arrangement
 from analyzer_gui.live.series import usual_colour
 from analyzer_gui.live.session import Session
-from analyzer_gui.live.widgets import column, fill, menu_text
-from analyzer_gui.panes.base import Explained
 from analyzer_gui.theme import colour, timeline_font
 from analyzer_gui.timeline.drawing import CENTRE, draw_pill, pill_rect
+from analyzer_gui.widgets import Explained, column, fill, menu_text
 from collectors.live.protocol import Series
 
 SERIES_TYPE = "application/x-gpulane-series"
 SPANS_S = (1, 2, 5, 10, 30, 60, 120, 300, KEPT_S)
 _TICKS_S = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300)
 _LEAST_TICK_PIXELS = 80
-_REDRAW_S, _REREAD_S = 0.04, 0.25
+_REREAD_S = 0.5
 _EDGE_SHARE = 0.22  # of a chart's height: a drop this near its top or bottom makes a new chart
 
 
@@ -86,8 +85,8 @@ class Stack(QWidget):
         self._back = 0.0  # seconds from the pause to the charts' right edge
         self._pointer: int | None = None
         self._dragged_from: tuple[int, float] | None = None
-        self._drawn = self._read = 0.0
-        self._ticks: list[float] = []  # counted from now or from the pause, so that they stand still
+        self._read = 0.0
+        self._ticks: tuple[float, ...] = ()
         self._wheel = 0
         self._box = column(spacing=0)
         self._area = QScrollArea(widgetResizable=True)
@@ -112,7 +111,7 @@ class Stack(QWidget):
         anchor = self._session.time if self.paused_at is None else self.paused_at
         end = anchor - self._back
         pointer = None if self._pointer is None else end - self.span * (1 - self._share(self._pointer))
-        return View(end - self.span, end, pointer, [anchor + tick for tick in self._ticks])
+        return View(end - self.span, end, pointer, self.span, self._ticks)
 
     def set_span(self, seconds: float) -> None:
         self.arrangement.saved.span_s, self._fitted_span = seconds, None
@@ -199,9 +198,8 @@ class Stack(QWidget):
 
     def _follow(self) -> None:
         now = time.monotonic()
-        if now - self._drawn < _REDRAW_S or not self.isVisible() or self.window().isMinimized():
+        if not self.isVisible() or self.window().isMinimized():
             return
-        self._drawn = now
         if read := now - self._read >= _REREAD_S:
             self._read = now
             self._size_bar()
@@ -217,6 +215,7 @@ class Stack(QWidget):
             self.bar.setValue(math.ceil(self.view.end * 100))
 
     def _rule(self) -> None:
+        """Ticks count from now or from the pause, so that they stand still."""
         right, least = -self._back, self.span * _LEAST_TICK_PIXELS / self._plot_width()
         left, step = right - self.span, next((step for step in _TICKS_S if step >= least), _TICKS_S[-1])
         ticks = [count * step for count in range(math.ceil(left / step), math.floor(right / step) + 1)]
@@ -225,7 +224,7 @@ class Stack(QWidget):
         self._ruler.labels = [((tick - left) / self.span, _format_offset(tick) if tick else zero) for tick in ticks]
         self._ruler.plot_width = self._plot_width()
         self._ruler.update()
-        self._ticks = ticks
+        self._ticks = tuple(share for share, _ in self._ruler.labels)
 
     def _plot_width(self) -> int:
         return max(1, self._area.viewport().width() - 2 * AXIS_WIDTH)

@@ -12,8 +12,8 @@ from analyzer_gui.live.history import History
 from analyzer_gui.live.series import group_order, series_order
 from analyzer_gui.live.session import Session
 from analyzer_gui.live.stack import SERIES_TYPE, Stack
-from analyzer_gui.live.widgets import menu_text
 from analyzer_gui.theme import colour, icon, swatch_icon
+from analyzer_gui.widgets import menu_text
 
 _NUMBER = Qt.ItemDataRole.UserRole
 

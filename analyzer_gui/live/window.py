@@ -16,17 +16,16 @@ from analyzer_gui.live.layout import Arrangement
 from analyzer_gui.live.notes import SHORT_PROGRAM_ADVICE, Notes
 from analyzer_gui.live.stack import SPANS_S, Stack
 from analyzer_gui.live.tree import MetricTree
-from analyzer_gui.live.widgets import action, column, label, panel, row, show_text
-from analyzer_gui.panes.base import Caption, Explained
 from analyzer_gui.panes.table import Table, TableColumn
 from analyzer_gui.theme import current_theme, icon
+from analyzer_gui.widgets import Caption, Explained, action, column, label, panel, row, show_text
 from collectors.live.protocol import Kernel
 from trace_store.units import format_duration
 
 if TYPE_CHECKING:
     from analyzer_gui.live.attendant import Attendant
 
-_READING_MS = 300
+_READING_MS = 500
 _MOST_COLOURED = 1000  # kernels; a program can make new names without end
 
 
@@ -61,6 +60,7 @@ class SystemAnalyzer(QMainWindow):
         reader = QTimer(self, interval=_READING_MS)
         reader.timeout.connect(self._read)
         reader.start()
+        self._show_state()
         self._read()
 
     def _build_toolbar(self) -> None:
@@ -141,7 +141,8 @@ class SystemAnalyzer(QMainWindow):
 
     def _read(self) -> None:
         session = self._session
-        self._show_state()
+        if session.status.capture:  # it counts down
+            self._show_state()
         self.tree.read()
         self._frame_rate.setText("".join(map(session.figure, session.named("Frame rate")[:1])))
         self._no_frames.setVisible(bool(session.command) and not self._frame_rate.text())

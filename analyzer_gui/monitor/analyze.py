@@ -10,15 +10,26 @@ from PySide6.QtCore import QSize, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
 
 from analyzer_gui import dialogs
-from analyzer_gui.live.widgets import action, button, column, label, panel, row, selectable, show_text
 from analyzer_gui.monitor import runs
-from analyzer_gui.monitor.forms import align_titles, dialog_layout, form, mark_invalid, scrolling
+from analyzer_gui.monitor.forms import align_titles, dialog_layout, form, scrolling
 from analyzer_gui.monitor.kernel_fields import KernelFields
 from analyzer_gui.monitor.lists import list_heading
 from analyzer_gui.monitor.runs import FieldError, Run
 from analyzer_gui.monitor.summary import summarise
-from analyzer_gui.panes.base import Explained, tool_button
 from analyzer_gui.panes.entries import EntryList
+from analyzer_gui.widgets import (
+    Explained,
+    action,
+    button,
+    column,
+    label,
+    mark_invalid,
+    panel,
+    row,
+    selectable,
+    show_text,
+    tool_button,
+)
 from collectors import profiles
 from collectors.launch import program_name
 from collectors.live.protocol import Ended, Launch

@@ -17,7 +17,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from analyzer_gui.live.widgets import column, fill, panel, row
+from analyzer_gui.widgets import column, fill, panel, row
 
 _SIDE_WIDTH = 230
 
@@ -58,11 +58,6 @@ def scrolling(content: QWidget) -> QScrollArea:
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     area.setWidget(content)
     return area
-
-
-def mark_invalid(field: QWidget, is_invalid: bool) -> None:
-    field.setProperty("invalid", is_invalid)
-    field.style().polish(field)
 
 
 class NumberBox(QDoubleSpinBox):

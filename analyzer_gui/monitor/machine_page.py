@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from PySide6.QtGui import QFontDatabase
 from PySide6.QtWidgets import QApplication, QLayout, QWidget
 
-from analyzer_gui.live.widgets import Picture, action, column, fill, label, panel, row, selectable
 from analyzer_gui.monitor.doctor import Doctor, Report
 from analyzer_gui.monitor.forms import scrolling
-from analyzer_gui.panes.base import tool_button
+from analyzer_gui.widgets import Picture, action, column, fill, label, panel, row, selectable, tool_button
 from collectors.sources.base import Probe
 from trace_store.units import format_bytes, format_duration
 
@@ -77,9 +76,8 @@ def _lacking(report: Report) -> Iterator[QWidget | QLayout]:
 
 
 def _probe_entry(probe: Probe) -> QLayout:
-    period = f", every {format_duration(probe.resolution_ns)}" if probe.available and probe.resolution_ns else ""
-    look = _YES if probe.available else _FIXABLE if probe.remedy else _NO
-    return _entry(look, probe.source + period, probe.detail, probe.remedy)
+    period = f", every {format_duration(probe.resolution_ns)}" if probe.resolution_ns else ""
+    return _entry(_YES, probe.source + period, probe.detail, probe.remedy)
 
 
 def _entry(look: tuple[str, str], name: str, detail: str, remedy: str = "") -> QLayout:

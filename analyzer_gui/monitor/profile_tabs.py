@@ -19,10 +19,10 @@ from PySide6.QtWidgets import (
 from analyzer_gui import markup
 from analyzer_gui.live.attendant import is_wayland
 from analyzer_gui.live.series import UNITS
-from analyzer_gui.live.widgets import column, label, panel, row, selectable, short_path
 from analyzer_gui.monitor.doctor import Doctor
 from analyzer_gui.monitor.forms import bound_check, bound_number, bound_text, form, scrolling
 from analyzer_gui.monitor.kernel_fields import KernelFields
+from analyzer_gui.widgets import column, label, panel, row, selectable, short_path
 from collectors.live.places import trace_folder
 from collectors.profile import Keys, Metrics, Profile, Tracing
 from collectors.profiles import parse_shortcut

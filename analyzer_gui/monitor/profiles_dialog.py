@@ -10,15 +10,26 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QDialog, QTabWidget, QWidget
 
 from analyzer_gui import dialogs
-from analyzer_gui.live.widgets import action, button, column, label, panel, selectable, short_path, show_text
 from analyzer_gui.monitor.doctor import Doctor
 from analyzer_gui.monitor.forms import dialog_layout
 from analyzer_gui.monitor.lists import list_heading
 from analyzer_gui.monitor.profile_tabs import KEY_TITLES, kernels_tab, keys_tab, metrics_tab, tracing_tab
 from analyzer_gui.monitor.summary import summarise
 from analyzer_gui.monitor.trigger_tab import TriggerTab
-from analyzer_gui.panes.base import Caption, Explained, tool_button
 from analyzer_gui.panes.entries import EntryList
+from analyzer_gui.widgets import (
+    Caption,
+    Explained,
+    action,
+    button,
+    column,
+    label,
+    panel,
+    selectable,
+    short_path,
+    show_text,
+    tool_button,
+)
 from collectors import profiles
 from collectors.profile import Profile
 from trace_store.errors import GpulaneError

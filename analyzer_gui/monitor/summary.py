@@ -3,6 +3,7 @@
 import math
 
 from collectors.profile import Profile
+from trace_store.units import counted
 
 
 def summarise(profile: Profile) -> str:
@@ -10,7 +11,7 @@ def summarise(profile: Profile) -> str:
         work = "counts hardware events" if tool == "events" else f"runs the {tool} tool"
         return f"Captures the whole run, and {work}."
     tracing, count = profile.tracing, len(profile.triggers)
-    causes = ["at startup"] * tracing.startup + [f"on {count} trigger{'s' * (count > 1)}"] * bool(count)
+    causes = ["at startup"] * tracing.startup + [f"on {counted(count, 'trigger')}"] * bool(count)
     causes.append(f"on {profile.keys.capture[0]}" if profile.keys.capture else "on request")
     when = " and ".join(filter(None, [", ".join(causes[:-1]), causes[-1]]))
     length = f"{tracing.duration:g} s" if math.isfinite(tracing.duration) else "to the program's end"

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QMenu, QSystemTrayIcon
 
 from analyzer_gui import markup
 from analyzer_gui.live.notifications import open_viewer
-from analyzer_gui.live.widgets import bring_forward, menu_text
 from analyzer_gui.theme import colour, icon
+from analyzer_gui.widgets import bring_forward, menu_text
 
 if TYPE_CHECKING:
     from analyzer_gui.monitor.window import Monitor

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from PySide6.QtWidgets import QComboBox, QLabel, QLayout, QWidget
 
 from analyzer_gui.live.series import UNITS
-from analyzer_gui.live.widgets import action, button, column, fill, label, panel, row
 from analyzer_gui.monitor.forms import bound_number, bound_text, scrolling
-from analyzer_gui.panes.base import tool_button
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import action, button, column, fill, label, panel, row, tool_button
 from collectors.profile import Trigger
 from trace_store.units import format_value
 

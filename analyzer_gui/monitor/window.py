@@ -12,7 +12,6 @@ from analyzer_gui import dialogs
 from analyzer_gui.live.attendant import Attendant
 from analyzer_gui.live.notifications import open_viewer
 from analyzer_gui.live.startup import restyle
-from analyzer_gui.live.widgets import action, bring_forward, button, column, panel, row
 from analyzer_gui.monitor import desktop_entry, runs
 from analyzer_gui.monitor.analyze import AnalyzeDialog
 from analyzer_gui.monitor.doctor import Doctor
@@ -23,9 +22,9 @@ from analyzer_gui.monitor.program_page import ProgramPage
 from analyzer_gui.monitor.programs import Programs
 from analyzer_gui.monitor.runs import Run
 from analyzer_gui.monitor.tray import Tray
-from analyzer_gui.panes.base import tool_button
 from analyzer_gui.panes.entries import EntryList
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import action, bring_forward, button, column, panel, row, tool_button
 from collectors import profiles
 from collectors.demo import demo_command, demo_profile
 from collectors.live.places import trace_folder

@@ -1,73 +1,13 @@
 """What the panes have in common."""
 
 from collections.abc import Callable
+from pathlib import Path
 
-from PySide6.QtCore import QMetaObject, QObject, QSize, Qt, SignalInstance
-from PySide6.QtGui import QAction, QPainter, QPaintEvent
-from PySide6.QtWidgets import QLabel, QSizePolicy, QStackedLayout, QTextBrowser, QToolButton, QVBoxLayout, QWidget
+from PySide6.QtCore import QMetaObject, QObject, Qt, SignalInstance
+from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from analyzer_gui import markup
 from analyzer_gui.document import Document
-
-
-def muted_label(text: str = "") -> QLabel:
-    label = QLabel(text, textFormat=Qt.TextFormat.PlainText)
-    label.setObjectName("muted")
-    return label
-
-
-class Caption(QLabel):
-    """A label that is elided rather than making its pane wider."""
-
-    def __init__(self, text: str = "", style: str = "muted") -> None:
-        super().__init__(textFormat=Qt.TextFormat.PlainText)
-        self.setObjectName(style)
-        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        self.setText(text)
-
-    def setText(self, text: str) -> None:
-        super().setText(" ".join(text.splitlines()))
-        self.setToolTip(markup.tooltip(text) if text else "")
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self) as painter:
-            text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
-            painter.drawText(self.rect(), Qt.AlignmentFlag.AlignVCenter, text)
-
-
-def tool_button(action: QAction) -> QToolButton:
-    button = QToolButton()
-    button.setIconSize(QSize(16, 16))
-    button.setDefaultAction(action)
-    return button
-
-
-def browser(name: str, follow_link: Callable[[int], None]) -> QTextBrowser:
-    """For rich text whose links are like "#12"."""
-    text = QTextBrowser(openLinks=False)
-    text.setAccessibleName(name)
-    text.document().setDocumentMargin(8)
-    text.anchorClicked.connect(lambda address: follow_link(int(address.fragment())))
-    return text
-
-
-class Explained(QWidget):
-    """Shows a widget, or else the reason why there is nothing to show."""
-
-    def __init__(self, content: QWidget) -> None:
-        super().__init__()
-        self.reason = muted_label()
-        self.reason.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.reason.setWordWrap(True)
-        self.reason.setMargin(10)
-        self._stack = QStackedLayout(self)
-        self._stack.addWidget(content)
-        self._stack.addWidget(self.reason)
-
-    def explain(self, reason: str) -> None:
-        """An empty reason shows the widget."""
-        self.reason.setText(reason)
-        self._stack.setCurrentIndex(int(bool(reason)))
+from analyzer_gui.widgets import Explained
 
 
 class Pane(QWidget):
@@ -112,6 +52,9 @@ class Pane(QWidget):
     def with_document(self, work: Callable[[Document], object]) -> None:
         if self.document:
             work(self.document)
+
+    def output_path(self, what: str) -> Path:
+        return self.document.output_path(what) if self.document else Path()
 
     def expose(self, visible: bool) -> None:
         """Its dock calls this, since a dock behind another tab still counts as shown."""

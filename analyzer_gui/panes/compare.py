@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QSignalBlocker, Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QPushButton
+from PySide6.QtCore import QSignalBlocker, Signal
+from PySide6.QtWidgets import QCheckBox, QPushButton
 
 from analyzer_gui import markup
 from analyzer_gui.background import Background
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Caption, Explained, Pane, muted_label, tool_button
+from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.controls import name_chooser, pane_bar
 from analyzer_gui.panes.table import Table, TableColumn
 from analyzer_gui.state.colours import SWATCH
 from analyzer_gui.state.view import Event
+from analyzer_gui.widgets import Caption, Explained, label
 from trace_store.analysis.comparison import Change, compare, section_of
 from trace_store.analysis.comparison_table import CHANGE_COLUMNS, headline
 from trace_store.analysis.statistics import range_statistics
@@ -39,24 +41,15 @@ class ComparePane(Pane):
         self._baseline_path: Path | None = None
         self._work = Background(self)
         self._work.ready.connect(self.invalidate)
-        self.baselines, self.browse = QComboBox(), QPushButton("Open…")
-        self.baselines.setAccessibleName("Baseline")
-        self.baselines.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.baselines.setMinimumContentsLength(14)
+        self.baselines, self.browse = name_chooser("Baseline", 12), QPushButton("Open…")
         self.per_event, self.caption = QCheckBox("Per event"), Caption()
         self.per_event.setToolTip("Judge each event's time, whatever their number")
-        self.table = Table("Changes", lambda: self.document.output_path("changes") if self.document else Path())
+        self.table = Table("Changes", lambda: self.output_path("changes"))
         self.table.open_action.setText("Go to Longest")
         self.rows = Explained(self.table)
 
-        top = QHBoxLayout()
-        top.setContentsMargins(8, 2, 4, 2)
-        top.setSpacing(8)
-        for widget in (muted_label("Baseline"), self.baselines, self.browse, self.per_event):
-            top.addWidget(widget, 0, Qt.AlignmentFlag.AlignVCenter)
-        top.addWidget(self.caption, 1)
-        top.addWidget(tool_button(self.table.copy_action))
-        top.addWidget(tool_button(self.table.export_action))
+        choice = label("Baseline", "muted"), self.baselines, self.browse, self.per_event
+        top = pane_bar(*choice, self.caption, self.table.copy_action, self.table.export_action)
         self.box.addLayout(top)
         self.box.addWidget(self.rows, 1)
         self.setFocusProxy(self.table)

@@ -8,10 +8,11 @@ from PySide6.QtGui import QResizeEvent
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Pane, browser
+from analyzer_gui.panes.base import Pane
 from analyzer_gui.state.describe import Fields, describe, describe_frame, track_facts
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.view import Event, ViewState
+from analyzer_gui.widgets import browser
 from trace_store.analysis.frames import Frames
 from trace_store.analysis.kernel_findings import Findings
 from trace_store.analysis.kernel_launches import inspected_launches, report_for

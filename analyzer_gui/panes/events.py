@@ -1,26 +1,26 @@
 """A list of the events that start in the selected or visible range, or of the search's matches."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PySide6.QtCore import SignalInstance
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QHBoxLayout
 
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
+from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.controls import pane_bar
 from analyzer_gui.panes.table import Table, TableColumn
 from analyzer_gui.state.colours import SWATCH
 from analyzer_gui.state.describe import kind_of
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.view import Event, ViewState
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import Caption, Explained
 from trace_store.analysis.kernel_launches import inspected_launches
 from trace_store.analysis.search import Matches
 from trace_store.model import Array, Ints
-from trace_store.units import format_duration
+from trace_store.units import counted, format_duration
 
 PAGE_ROWS = 10_000
 _INSTRUMENTED = "Instrumented kernel"
@@ -75,20 +75,16 @@ class EventsPane(Pane):
         self._everything: Matches | None = None
         self._listed: tuple[Matches, int, int] | None = None
         self._found: Ints = np.empty(0, np.int64)
-        self._page = 0
+        self._page, self._subject = 0, ""
         self._browsed: object = None  # the view as the list last left it
         self.caption = Caption()
-        self.table = Table("Events", lambda: self.document.output_path("events") if self.document else Path())
+        self.table = Table("Events", lambda: self.output_path("events"))
         self.rows = Explained(self.table)
         self.earlier, self.later = (
             QAction(icon("back"), "Earlier Events", self),
             QAction(icon("forward"), "Later Events", self),
         )
-        top = QHBoxLayout()
-        top.setContentsMargins(8, 2, 4, 0)
-        top.addWidget(self.caption, 1)
-        for action in (self.earlier, self.later, self.table.copy_action, self.table.export_action):
-            top.addWidget(tool_button(action))
+        top = pane_bar(self.caption, self.earlier, self.later, self.table.copy_action, self.table.export_action)
         self.setFocusProxy(self.table)
         self.box.addLayout(top)
         self.box.addWidget(self.rows, 1)
@@ -134,7 +130,7 @@ class EventsPane(Pane):
         assert self._listed
         skipped, count = self._page * PAGE_ROWS, self._listed[2] - self._listed[1]
         part = f"{skipped + 1:,} to {skipped + len(self._found):,} of " * (count > PAGE_ROWS)
-        self.caption.setText(f"{part}{count:,} event{'s' * (count != 1)} · {self._subject}")
+        self.caption.setText(f"{part}{counted(count, 'event')} · {self._subject}")
 
     def _turn(self, pages: int) -> None:
         if self._listed is None or self.document is None:

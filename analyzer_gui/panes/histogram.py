@@ -1,10 +1,10 @@
 """How the durations of one name are spread."""
 
-from PySide6.QtCore import QEvent, QRectF, Qt
-from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPaintEvent
-from PySide6.QtWidgets import QToolTip, QWidget
+from PySide6.QtCore import QPoint, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 
 from analyzer_gui.theme import colour, current_theme, timeline_font
+from analyzer_gui.widgets import Pointable
 from trace_store.analysis.statistics import Histogram
 from trace_store.units import format_duration
 
@@ -13,7 +13,7 @@ _LONE_BAR = 12
 _Align = Qt.AlignmentFlag
 
 
-class HistogramChart(QWidget):
+class HistogramChart(Pointable):
     def __init__(self) -> None:
         super().__init__()
         self.histogram: Histogram | None = None
@@ -55,11 +55,10 @@ class HistogramChart(QWidget):
                 left, right = round(indent + number * step), round(indent + (number + 1) * step)
                 painter.fillRect(QRectF(left, plot.bottom() - height, max(1, right - left - 1), height), fill)
 
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and self.histogram and len(self.histogram.counts):
-            edges, counts = self.histogram
-            number = min(event.x() * len(counts) // self.width(), len(counts) - 1)
-            low, high = map(format_duration, edges[number : number + 2])
-            QToolTip.showText(event.globalPos(), f"{counts[number]:,} took from {low} to {high}", self)
-            return True
-        return super().event(event)
+    def tip_at(self, point: QPoint) -> str:
+        if self.histogram is None or not len(self.histogram.counts):
+            return ""
+        edges, counts = self.histogram
+        number = min(point.x() * len(counts) // self.width(), len(counts) - 1)
+        low, high = map(format_duration, edges[number : number + 2])
+        return f"{counts[number]:,} took from {low} to {high}"

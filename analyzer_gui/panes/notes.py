@@ -6,11 +6,12 @@ from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from analyzer_gui import dialogs, markup
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Pane, browser
+from analyzer_gui.panes.base import Pane
 from analyzer_gui.state.times import format_time
 from analyzer_gui.state.view import FIT_MARGIN, Event
 from analyzer_gui.state.viewport import Span
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import browser
 from trace_store.units import format_duration
 
 _MOST_DIAGNOSTICS = 500

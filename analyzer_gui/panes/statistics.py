@@ -2,20 +2,22 @@
 
 import textwrap
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QSignalBlocker, Qt, SignalInstance
-from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTabBar, QVBoxLayout, QWidget
+from PySide6.QtCore import QSignalBlocker, SignalInstance
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QHBoxLayout, QPushButton, QVBoxLayout, QWidget
 
 from analyzer_gui.background import Background
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
+from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.controls import TabMenu, offer_tabs, pane_bar, section_tabs
 from analyzer_gui.panes.histogram import HistogramChart
 from analyzer_gui.panes.table import Table, TableColumn
 from analyzer_gui.search_bar import chosen_kernels
 from analyzer_gui.state.view import Event
+from analyzer_gui.widgets import Caption, Explained
 from trace_store.analysis import statistics_table
 from trace_store.analysis.kernel_choice import KernelChoice
 from trace_store.analysis.kernel_launches import OVERHEAD
@@ -29,7 +31,7 @@ from trace_store.units import format_value
 _WIDEST = {"count": "8,888,888", "ns": "88.8 ms", "bytes": "88.8 MiB", "bytes/s": "88.8 MB/s", "share": "100.0% "}
 _WIDEST |= {"flag": "●", "text": "Present latency"}
 _FIRST_CHOICES = ("kernels", "frames", "graphics", "tasks", "calls", "packets")
-_HISTOGRAM_WIDTH = 210
+_HISTOGRAM_WIDTH, _BUTTONS_WIDTH = 210, 80
 # What tells where the time went comes before how durations are spread, which may have to be scrolled to.
 _LEADING: tuple[str, ...] = ("name", "hotspot", "kind", "measure", "count", "untimed", "instrumented", "total_ns")
 _LEADING += ("self_ns", "share", "bytes", "bytes_per_s", "gpu_ns", "queue_ns")
@@ -49,16 +51,15 @@ class StatisticsPane(Pane):
         self._nesting: set[str] = set()  # the sections in which self time is not just the total
         self._followed: int | None = None
         self._section = ""
+        self._filled: object = None
         self._delimiter: str | None = None
         self._kernels: KernelChoice | None = None
         self._matches: object = None  # the search that `_kernels` is from
         self._chosen: tuple[str, int] | None = None  # a section and an id, to choose again in the next range
-        self.sections = QTabBar(expanding=False, drawBase=False, usesScrollButtons=True)
-        self.sections.setObjectName("sections")
-        self.sections.setAccessibleName("Kind of statistics")
-        self.caption = Caption()
+        self.sections = section_tabs("Kind of statistics")
+        self.section_menu, self.caption = TabMenu(self.sections), Caption()
         self.caption.setMinimumWidth(self.fontMetrics().horizontalAdvance("Selected range: 88.8 ms…"))
-        self.table = Table("Statistics", self._export_path)
+        self.table = Table("Statistics", lambda: self.output_path(self._section))
         self.table.open_action.setText("Go to Longest")
         self.rows = Explained(self.table)
         self.chart, self.longest = HistogramChart(), QPushButton("Go to longest")
@@ -69,13 +70,10 @@ class StatisticsPane(Pane):
         side.addWidget(self.chart, 1)
         side.addWidget(self.longest)
 
-        top, bottom = QHBoxLayout(), QHBoxLayout()
-        top.setContentsMargins(4, 2, 4, 0)
-        top.addWidget(self.sections, 0, Qt.AlignmentFlag.AlignVCenter)
-        top.addSpacing(12)
-        top.addWidget(self.caption, 1)
-        top.addWidget(tool_button(self.table.copy_action))
-        top.addWidget(tool_button(self.table.export_action))
+        top, bottom = (
+            pane_bar(self.sections, self.section_menu, self.caption, self.table.copy_action, self.table.export_action),
+            QHBoxLayout(),
+        )
         bottom.addWidget(self.rows, 1)
         bottom.addWidget(self._side)
         self.setFocusProxy(self.table)
@@ -99,12 +97,12 @@ class StatisticsPane(Pane):
         return [document.settled, document.searched]
 
     def forget(self) -> None:
-        self.statistics = self._range = self._chosen = self._followed = self._kernels = self._matches = None
+        self.statistics = self._filled = self._range = self._chosen = self._followed = self._kernels = self._matches = (
+            None
+        )
         self._metrics.forget()
         self.table.fill([], 0)
-        with QSignalBlocker(self.sections):
-            while self.sections.count():
-                self.sections.removeTab(0)
+        offer_tabs(self.sections, [])
 
     def refresh(self, document: Document) -> None:
         if self._delimiter != document.view.frame_delimiter:
@@ -118,12 +116,21 @@ class StatisticsPane(Pane):
         if self._matches is not document.view.matches:
             self._follow_filter(document)
         if self._range != (wanted := document.view.statistics_range()):
-            self._range = wanted
+            self._range, self._filled = wanted, None
             self.statistics = range_statistics(document.data, *wanted, self._delimiter, self._kernels)
         if self._followed != (row := document.view.selected_slice):
             self._followed = row
             self._turn_to(document.data, row)
-        self._fill(document)
+        content = self.sections.currentIndex(), self._followed, bool(document.view.range)
+        if self._filled != content or self._shows_metrics:
+            self._filled = content
+            self._fill(document)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_sections()
+
+    def _fit_sections(self) -> None:
+        self.section_menu.fit(self.width() - self.caption.minimumWidth() - _BUTTONS_WIDTH)
 
     def _follow_filter(self, document: Document) -> None:
         self._matches, before, self._kernels = document.view.matches, self._kernels, chosen_kernels(document)
@@ -188,6 +195,7 @@ class StatisticsPane(Pane):
         if self._section == "kernels" and table.values("instrumented").any():
             caption += f" · {OVERHEAD}"
         self.caption.setText(caption)
+        self._fit_sections()
         shown = [column for column in table.columns if self._says_something(table, column.key)]
         shown.sort(key=lambda column: (*_LEADING, column.key).index(column.key))
         columns = [self._column(table, column, estimated and column.key in PERCENTILES) for column in shown]
@@ -239,9 +247,6 @@ class StatisticsPane(Pane):
                 self.document.go_to_frame(self.document.view.worst_frame(), zoom=True)
             elif self._has_names and (longest := self.statistics.longest(chosen)) is not None:
                 self.document.go_to(Event("slice", longest), zoom=True)
-
-    def _export_path(self) -> Path:
-        return self.document.output_path(self._section) if self.document else Path()
 
 
 def _why_empty(data: TraceData) -> str:

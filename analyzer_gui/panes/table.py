@@ -1,6 +1,5 @@
 """A table that reads only the rows on show, and that sorts, copies and exports."""
 
-import csv
 import io
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,21 +13,24 @@ from PySide6.QtCore import (
     QItemSelectionModel,
     QModelIndex,
     QPersistentModelIndex,
+    QRect,
     QRectF,
     Qt,
     QTimer,
     Signal,
 )
-from PySide6.QtGui import QAction, QKeySequence, QPainter, QResizeEvent
-from PySide6.QtWidgets import QApplication, QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTableView
+from PySide6.QtGui import QAction, QFontMetrics, QKeySequence, QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtWidgets import QApplication, QHeaderView, QTableView
 
 from analyzer_gui import dialogs, markup
 from analyzer_gui.theme import colour, current_theme, icon, swatch_icon
+from analyzer_gui.timeline.drawing import LEFT, RIGHT
 from trace_store.csv_text import write_csv
 from trace_store.model import Array, Ints
 from trace_store.output import new_file
 
 _BLOCK_ROWS = 16
+_PAD, _LONGEST_TEXT = 4, 400
 _LEAST_TEXT_WIDTH, _MOST_TEXT_SHARE = 120, 0.4
 _SORT_ROWS, _SORT_PAUSE_S = 512, 0.015  # how much is read at a time to sort by, before the window gets a turn
 _Role = Qt.ItemDataRole
@@ -46,6 +48,7 @@ class TableColumn(NamedTuple):
     widest: str = ""  # a sample to size the column by; columns without one are text, and share the rest
     meaning: str = ""
     is_text: bool = False
+    is_spare: bool = False  # shown only if there is room, but always copied and exported
 
 
 class TableModel(QAbstractTableModel):
@@ -73,19 +76,18 @@ class TableModel(QAbstractTableModel):
     def columnCount(self, parent: _Index = QModelIndex()) -> int:  # noqa: B008
         return len(self.columns)
 
+    def text(self, row: int, column: int) -> str:
+        return self.columns[column].format(self.value(row, column))
+
+    def swatch(self, row: int) -> int | None:
+        return None if self._swatches is None else int(self._swatches[self.order[row]])
+
     def data(self, index: _Index, role: int = _Role.DisplayRole) -> Any:
-        column = self.columns[index.column()]
-        if role == _Role.DisplayRole:
-            return column.format(self.value(index.row(), index.column()))
         if role == _Role.TextAlignmentRole:
-            return _LEFT if column.is_text else _RIGHT
-        if role == _Role.DecorationRole and index.column() == 0 and self._swatches is not None:
-            return swatch_icon(current_theme().swatch(int(self._swatches[self.order[index.row()]])))
-        if role == _Role.ForegroundRole and column.key == "hotspot":
-            return colour("warning")
-        if role == _Role.ToolTipRole and column.is_text:
+            return _LEFT if self.columns[index.column()].is_text else _RIGHT
+        if role == _Role.ToolTipRole and self.columns[index.column()].is_text:
             return markup.tooltip(self.data(index))
-        return None
+        return self.text(index.row(), index.column()) if role == _Role.DisplayRole else None
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = _Role.DisplayRole) -> Any:
         if orientation != Qt.Orientation.Horizontal or section >= len(self.columns):
@@ -98,66 +100,60 @@ class TableModel(QAbstractTableModel):
         return column.title if role == _Role.DisplayRole else None
 
 
-class _ShareBars(QStyledItemDelegate):
-    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: _Index) -> None:
-        super().paint(painter, option, index)
-        model = index.model()
-        assert isinstance(model, TableModel)
-        if (share := model.value(index.row(), index.column())) is None:
-            return
-        bar = QRectF(option.rect.adjusted(10, option.rect.height() - 3, -3, -1))
-        painter.fillRect(bar, colour("rule"))
-        bar.setWidth(bar.width() * min(1, share))
-        painter.fillRect(bar, colour("accent"))
+class RowView(QTableView):
+    """Rows of one height, selected whole, with its actions in a context menu."""
+
+    def __init__(self, name: str, model: QAbstractTableModel, row_height: int) -> None:
+        super().__init__(showGrid=False, wordWrap=False)
+        model.setParent(self)
+        self.setModel(model)
+        self.setAccessibleName(name)
+        self.setTabKeyNavigation(False)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.verticalHeader().hide()
+        self.verticalHeader().setMinimumSectionSize(1)
+        self.verticalHeader().setDefaultSectionSize(row_height)
+        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        self.horizontalHeader().setHighlightSections(False)
+
+    def _action(self, text: str, keys: str, picture: str, work: Callable[[], object]) -> QAction:
+        action = QAction(text, self, shortcutContext=Qt.ShortcutContext.WidgetShortcut)
+        action.setShortcuts([QKeySequence(key) for key in keys.split()])
+        if picture:
+            action.setIcon(icon(picture, "muted"))
+        action.triggered.connect(lambda: work())
+        self.addAction(action)
+        return action
 
 
-class Table(QTableView):
+class Table(RowView):
     """Rows are known by their place in what was given to `fill`, however they are sorted."""
 
     chosen = Signal(int)
     opened = Signal(int)
 
     def __init__(self, name: str, export_path: Callable[[], Path]) -> None:
-        super().__init__(showGrid=False, wordWrap=False)
-        self.setAlternatingRowColors(True)
-        self.setTabKeyNavigation(False)
         self.rows = TableModel()
-        self.rows.setParent(self)
-        self._export_path, self._bars = export_path, _ShareBars(self)
+        super().__init__(name, self.rows, QFontMetrics(QApplication.font()).height() + 6)
+        self._export_path = export_path
         self._content: tuple[Sequence[TableColumn], int, Array | None] = ([], 0, None)
         self._sorted_by: tuple[str, bool] | None = None
         self._sort_values: list[Any] = []
         self._sorting = QTimer(self)
         self._sorting.timeout.connect(self._go_on_sorting)
         self._text_width = 0
-        self.setModel(self.rows)
-        self.setAccessibleName(name)
-        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-        self.verticalHeader().hide()
-        self.verticalHeader().setMinimumSectionSize(1)
-        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
-        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
-        self.horizontalHeader().setHighlightSections(False)
         self.horizontalHeader().setMinimumSectionSize(24)
         self.horizontalHeader().sectionClicked.connect(self.sort_by)
         for signal in (self.selectionModel().selectionChanged, self.selectionModel().currentRowChanged):
             signal.connect(self._announce)
         self.doubleClicked.connect(self._open_current)
 
-        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-        self.open_action = self._action("Show on Timeline", "Return", "fit-selection", self._open_current)
+        self.open_action = self._action("Show on Timeline", "Return Enter", "fit-selection", self._open_current)
         self._action("Sort by This Column", "Ctrl+Shift+S", "", lambda: self.sort_by(self.currentIndex().column()))
         self.copy_action = self._action("Copy", "Ctrl+C", "copy", self.copy)
         self.export_action = self._action("Export as CSV…", "Ctrl+Shift+E", "export", self._ask_where_to_export)
-
-    def _action(self, text: str, keys: str, picture: str, work: Callable[[], object]) -> QAction:
-        action = QAction(text, self, shortcut=QKeySequence(keys), shortcutContext=Qt.ShortcutContext.WidgetShortcut)
-        if picture:
-            action.setIcon(icon(picture, "muted"))
-        action.triggered.connect(lambda: work())
-        self.addAction(action)
-        return action
 
     def fill(self, columns: Sequence[TableColumn], count: int, swatches: Array | None = None) -> None:
         same_columns = [column.key for column in columns] == [column.key for column in self.rows.columns]
@@ -166,11 +162,11 @@ class Table(QTableView):
         if not same_columns:
             self._text_width = 0
             for number, column in enumerate(columns):
-                is_share = column.key in ("share", "usage")
-                self.setItemDelegateForColumn(number, self._bars if is_share else self.itemDelegate())
+                self.setColumnHidden(number, False)
                 lines = column.widest, *f"{column.title} ▾".splitlines()
                 self.setColumnWidth(number, max(map(self.fontMetrics().horizontalAdvance, lines)) + 12)
-        names = [self.rows.value(row, 0) for row in range(min(count, _BLOCK_ROWS))] if columns else []
+        elastic = [number for number, column in enumerate(columns) if not column.widest][:1]
+        names = [self.rows.value(row, number) for number in elastic for row in range(min(count, _BLOCK_ROWS))]
         width = max((self.fontMetrics().horizontalAdvance(str(name)[:200]) for name in names), default=0) + 36
         if width > self._text_width:
             self._text_width = width
@@ -214,13 +210,57 @@ class Table(QTableView):
         self.scrollToTop()
 
     def _share_width(self) -> None:
-        """The first column is the names', which stay readable even if other columns must be scrolled to."""
-        if elastic := [number for number, column in enumerate(self.rows.columns) if not column.widest]:
-            fixed = sum(self.columnWidth(number) for number in range(len(self.rows.columns)) if number not in elastic)
-            room = self.viewport().width()
-            for number in elastic:
-                least = min(self._text_width, int(_MOST_TEXT_SHARE * room)) if number == 0 else 0
-                self.setColumnWidth(number, max(_LEAST_TEXT_WIDTH, least, (room - fixed - 4) // len(elastic)))
+        """The first elastic column is the names', which stay readable even if other columns must be scrolled to."""
+        columns, room = self.rows.columns, self.viewport().width() - 4
+        elastic = [number for number, column in enumerate(columns) if not column.widest]
+        least = dict.fromkeys(elastic, _LEAST_TEXT_WIDTH)
+        for number in elastic[:1]:
+            least[number] = max(_LEAST_TEXT_WIDTH, min(self._text_width, int(_MOST_TEXT_SHARE * room)))
+        used, fits = sum(least.values()), True
+        for number, column in enumerate(columns):
+            self.setColumnHidden(number, False)
+            if column.is_spare and not (fits := fits and used + self.columnWidth(number) <= room):
+                self.setColumnHidden(number, True)
+            used += self.columnWidth(number) * (number not in least)
+        for number in elastic:
+            self.setColumnWidth(number, max(least[number], (room - used + sum(least.values())) // len(elastic)))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Qt's own painting asks seven questions of each cell, and in Python that outlasts working the figures out."""
+        viewport, height = self.viewport(), self.verticalHeader().defaultSectionSize()
+        places = [(self.columnViewportPosition(n), self.columnWidth(n)) for n in range(len(self.rows.columns))]
+        shown = [(n, x, width) for n, (x, width) in enumerate(places) if width and -width < x < viewport.width()]
+        row, right = self.rowAt(0), max((x + width for _, x, width in shown), default=0)
+        with QPainter(viewport) as painter:
+            while 0 <= row < len(self.rows.order) and (y := self.rowViewportPosition(row)) < viewport.height():
+                if (is_chosen := self.selectionModel().isSelected(self.rows.index(row, 0))) or row % 2:
+                    painter.fillRect(0, y, right, height, colour("chosen" if is_chosen else "alternate"))
+                painter.setPen(colour("text"))
+                for number, x, width in shown:
+                    self._paint_cell(painter, row, number, QRect(x + _PAD, y, width - 2 * _PAD, height))
+                row += 1
+            if self.hasFocus() and self.currentIndex().isValid():
+                painter.setPen(colour("accent", 0.5))
+                painter.drawRect(self.visualRect(self.currentIndex()).adjusted(0, 0, -1, -1))
+
+    def _paint_cell(self, painter: QPainter, row: int, number: int, rect: QRect) -> None:
+        column, text = self.rows.columns[number], self.rows.text(row, number)
+        if number == 0 and (swatch := self.rows.swatch(row)) is not None:
+            swatch_icon(current_theme().swatch(swatch)).paint(painter, rect.x(), rect.center().y() - 7, 16, 16)
+            rect.setLeft(rect.x() + 21)
+        if column.is_text or len(text) > len(column.widest):
+            text = " ".join(text[:_LONGEST_TEXT].splitlines())
+            text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, rect.width())
+        if column.key == "hotspot":
+            painter.setPen(colour("warning"))
+        painter.drawText(rect, LEFT if column.is_text else RIGHT, text)
+        if column.key == "hotspot":
+            painter.setPen(colour("text"))
+        elif column.key in ("share", "usage") and (share := self.rows.value(row, number)) is not None:
+            bar = QRectF(rect.adjusted(6, rect.height() - 3, 0, -1))
+            painter.fillRect(bar, colour("rule"))
+            bar.setWidth(bar.width() * min(1, share))
+            painter.fillRect(bar, colour("accent"))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
@@ -263,10 +303,11 @@ class Table(QTableView):
         """The selected rows, or all of them, as tab-separated text that spreadsheets take."""
         ranges = [np.arange(part.top(), part.bottom() + 1) for part in self.selectionModel().selection().toList()]
         rows = self.rows.order[np.unique(np.concatenate(ranges))] if ranges else self.rows.order
-        write_csv(text := io.StringIO(), self._lines(rows))
-        text.seek(0)
-        lines = ("\t".join(" ".join(cell.split()) for cell in line) for line in csv.reader(text))
-        QApplication.clipboard().setText("\n".join(lines) + "\n")
+        lines = (
+            [" ".join(cell.split()) if isinstance(cell, str) else cell for cell in line] for line in self._lines(rows)
+        )
+        write_csv(text := io.StringIO(newline=None), lines, delimiter="\t")
+        QApplication.clipboard().setText(text.getvalue())
 
     def _ask_where_to_export(self) -> None:
         dialogs.ask_output(self, "Export Table", self._export_path(), ".csv", self._export)

@@ -16,7 +16,7 @@ from trace_store.analysis.links import launched_during
 from trace_store.data import TraceData
 from trace_store.details import JSON_LAYOUT
 from trace_store.model import NO_TIME, UNTIMED, Category
-from trace_store.units import format_bandwidth, format_bytes, format_duration, format_value
+from trace_store.units import counted, format_bandwidth, format_bytes, format_duration, format_value
 
 _KINDS = {Category.CALL: "API call", Category.PACKET: "DMA packet", Category.STATE: "Thread state"}
 _KINDS |= {Category.OTHER: "Command", Category.TASK: "Task", Category.WORKGROUP: "Work-group"}
@@ -97,7 +97,7 @@ def describe(view: ViewState, event: Event) -> Description:
     if data.category(row) == Category.TASK:
         launched, is_all = launched_during(data, row, _MOST_LAUNCHED)
         if count := len(launched):
-            ran = f"{format_duration(data.duration(launched).sum())} in {count:,} command{'s' * (count > 1)}"
+            ran = f"{format_duration(data.duration(launched).sum())} in {counted(count, 'command')}"
             headline.append(("Device time launched", ran if is_all else f"over {ran}"))
     if row < data.command_count:
         stamps = {"Called": data.call[row], "Queued": data.queued[row], "Submitted": data.submit[row]}

@@ -1,5 +1,6 @@
 """Everything that the user has chosen about one trace: the view, the selection, the search and the bookmarks."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -224,14 +225,12 @@ class ViewState:
         self._column = self._nearest("slice", lanes[place], time), time
         return self._column[0]
 
-    def note_matches_in_view(self) -> bool:
-        """Finds the few matches that longer slices in their pixels would hide. Says whether they changed."""
-        before, self.matches_in_view = self.matches_in_view, np.empty(0, np.int64)
+    def find_matches_in_view(self) -> Iterator[Ints]:
+        """The few matches that longer slices in their pixels would hide, a part at a time."""
         if self.matches:
             first, stop = (self.matches.position(time) for time in (self.viewport.span.origin, self.viewport.span.end))
-            if first < stop <= first + _MOST_MARKED_MATCHES:
-                self.matches_in_view = self.matches.page(first, stop - first)
-        return not np.array_equal(before, self.matches_in_view)
+            if stop <= first + _MOST_MARKED_MATCHES:
+                yield from self.matches.parts(first, stop - first)
 
     def _columns(self, kind: str) -> tuple[Array, Array]:
         data = self.data

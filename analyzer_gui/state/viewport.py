@@ -35,6 +35,10 @@ class Span(NamedTuple):
         """The nanosecond that lies that far across."""
         return self.origin + math.floor(self.fraction + share * self.length)
 
+    def time_within(self, share: float) -> int:
+        """Likewise, but no further than the ends."""
+        return self.time_at(min(max(share, 0), 1))
+
     def share_of(self, time_ns: int) -> float:
         return (int(time_ns) - self.origin - self.fraction) / self.length
 

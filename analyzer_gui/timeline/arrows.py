@@ -36,6 +36,7 @@ class Arrows:
     def __init__(self, view: ViewState, picture: Picture, whole: QRectF, scale: float) -> None:
         self._view, self._data, self._picture, self._whole, self._scale = view, view.data, picture, whole, scale
         self.paths: list[tuple[QPainterPath, Link]] = []
+        self._others: tuple[list[Link], list[QPainterPath]] = [], []
 
     def far_end_at(self, point: QPointF) -> Event | None:
         """Where the selection's arrow under the pointer leads."""
@@ -62,19 +63,31 @@ class Arrows:
         rect = QRectF(math.floor(left), self._y(row) + band.top, max(right - left, 1), band.height - 1)
         return rect.adjusted(-5, 0, 5, 1) if event.kind == "marker" else rect
 
-    def draw(self, painter: QPainter, other_links: list[Link] | None) -> None:
+    def draw_others(self, painter: QPainter, links: list[Link] | None) -> None:
+        """Those that are not the selection's, or None if there are too many. They come later than the picture."""
+        if links is None:
+            text, corner = "Zoom in to see all arrows", self._whole.bottomRight()
+            draw_pill(
+                painter,
+                pill_rect(painter, text, corner.x(), corner.y() - 20, int(corner.x()) - 6),
+                text,
+                "hover",
+                "muted",
+            )
+            return
+        if self._others[0] is not links:
+            self._others = links, [path for link in links for path in self._paths_of(link)]
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        ink = colour("arrow", 0.5)
+        for path in self._others[1]:
+            if path.controlPointRect().adjusted(-_HEAD, -_HEAD, _HEAD, _HEAD).intersects(self._whole):
+                draw_arrow(painter, path, ink, 1 / self._scale)
+        painter.restore()
+
+    def draw(self, painter: QPainter) -> None:
         view = self._view
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        if other_links is None:
-            text = "Zoom in to see all arrows"
-            rect = pill_rect(
-                painter, text, self._whole.right(), self._whole.bottom() - 20, int(self._whole.right()) - 6
-            )
-            draw_pill(painter, rect, text, "hover", "muted")
-        ink = colour("arrow", 0.5)
-        for link in other_links or []:
-            for path in self._paths_of(link):
-                draw_arrow(painter, path, ink, 1 / self._scale)
         if view.selected and (own := self.rect_of(view.selected)) and not self._is_covered(view.selected, own):
             painter.setPen(QPen(colour("arrow"), 2, j=Qt.PenJoinStyle.MiterJoin))
             painter.setBrush(Qt.BrushStyle.NoBrush)

@@ -7,6 +7,7 @@ from analyzer_gui import markup
 from analyzer_gui.state.describe import describe
 from analyzer_gui.state.hits import Hit
 from analyzer_gui.state.view import ViewState
+from trace_store.units import counted
 
 _MOST_PARAMETERS = 10
 _LONGEST_VALUE = 60
@@ -38,7 +39,7 @@ class HoverCard(QLabel):
         self.show()
 
     def _markup(self, hit: Hit) -> str:
-        depth = [("Waiting here", f"{hit.waiting:,} command{'s' * (hit.waiting != 1)}")] if hit.waiting else []
+        depth = [("Waiting here", counted(hit.waiting, "command"))] if hit.waiting else []
         if hit.event is None:
             return markup.table(depth)
         described = describe(self._view, hit.event)

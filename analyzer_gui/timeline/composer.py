@@ -18,7 +18,6 @@ from analyzer_gui.timeline.arrows import Arrows
 from analyzer_gui.timeline.drawing import CENTRE, LEFT, Lettering, x_of
 from analyzer_gui.timeline.raster import Raster
 from analyzer_gui.timeline.surface import Label, Mark
-from trace_store.analysis.links import Link
 
 _LEAST_TICK_SPACING = 96
 _LABEL_INSET = 4
@@ -38,7 +37,6 @@ class Composer:
         self._name = lru_cache(maxsize=32768)(view.data.names.__getitem__)
         self._pixels = np.empty((0, 0), np.uint32)
         self.placed: list[Placed] = []
-        self.other_links: list[Link] | None = []  # None if there are too many to draw
 
     def paint(self, size: QSize, scale: float) -> QImage:
         """The image borrows this painter's memory, and is good until the next call."""
@@ -64,7 +62,7 @@ class Composer:
             if fixed := view.tree.fixed_height(height):
                 painter.fillRect(QRectF(0, fixed - 1, width, 2), colour("border"))
             self.arrows = Arrows(view, picture, whole, scale)
-            self.arrows.draw(painter, self.other_links)
+            self.arrows.draw(painter)
         return image
 
     def _draw_labels(self, painter: QPainter, labels: list[Label], whole: QRectF) -> None:

@@ -12,6 +12,7 @@ from analyzer_gui.state.viewport import Span
 from analyzer_gui.theme import colour, draw_icon, timeline_font
 
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextSingleLine
+RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter | Qt.TextFlag.TextSingleLine
 CENTRE = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextSingleLine
 PILL_HEIGHT = 16
 _FAR = 50_000  # pixels; Qt's rasteriser overflows on much more

@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF
-from PySide6.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QToolTip, QWidget
+from PySide6.QtCore import QPoint, QPointF, QRectF
+from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
@@ -15,6 +15,7 @@ from analyzer_gui.state.describe import describe_frame
 from analyzer_gui.state.tracks import LANE_HEIGHT
 from analyzer_gui.theme import colour, current_theme, timeline_font
 from analyzer_gui.timeline.drawing import Lettering, paint_strip_header, x_of
+from analyzer_gui.widgets import Pointable
 from trace_store.analysis.frames import Frames
 from trace_store.model import NO_TIME, Array, Ints
 from trace_store.units import format_duration
@@ -47,7 +48,7 @@ def _sides(frames: Frames) -> list[_Side]:
     return [cpu, _Side("GPU frames", timed, frames.gpu_start[timed], frames.gpu_end[timed])][: 1 + bool(len(timed))]
 
 
-class FrameStrip(QWidget):
+class FrameStrip(Pointable):
     """A click selects a frame, and a double click zooms to it."""
 
     def __init__(self, document: Document, frames: Frames) -> None:
@@ -164,15 +165,11 @@ class FrameStrip(QWidget):
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self._document.go_to_frame(self._frame_at(event.position()), zoom=True)
 
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent):
-            text = ""
-            if (frame := self._frame_at(QPointF(event.pos()))) is not None:
-                described = describe_frame(self._document.data, self._frames, frame)
-                text = markup.heading(described, 60) + markup.table(described.headline)
-            QToolTip.showText(event.globalPos(), text, self)
-            return True
-        return super().event(event)
+    def tip_at(self, point: QPoint) -> str:
+        if (frame := self._frame_at(QPointF(point))) is None:
+            return ""
+        described = describe_frame(self._document.data, self._frames, frame)
+        return markup.heading(described, 60) + markup.table(described.headline)
 
 
 class FrameHeader(QWidget):

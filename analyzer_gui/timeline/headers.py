@@ -3,8 +3,8 @@
 from typing import Literal, NamedTuple
 
 from PySide6.QtCore import QEvent, QPoint, QRect, QRectF, Qt, Signal
-from PySide6.QtGui import QContextMenuEvent, QHelpEvent, QMouseEvent, QPainter, QPaintEvent
-from PySide6.QtWidgets import QApplication, QToolTip, QWidget
+from PySide6.QtGui import QContextMenuEvent, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import QApplication
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
@@ -12,7 +12,8 @@ from analyzer_gui.state.describe import track_facts
 from analyzer_gui.state.hits import row_at
 from analyzer_gui.state.tracks import HEADER_HEIGHT, Placed
 from analyzer_gui.theme import colour, draw_icon, timeline_font
-from analyzer_gui.timeline.drawing import LEFT
+from analyzer_gui.timeline.drawing import LEFT, RIGHT
+from analyzer_gui.widgets import Pointable
 from trace_store.model import Track
 
 _INDENT, _DEEPEST_INDENT = 12, 8
@@ -20,7 +21,6 @@ _ICON = 14
 _EDGE = 3
 _WIDTHS = (120, 600)
 _BUTTON = 24
-_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 _Grip = Literal["width", "height", "pin", "row"]
 
@@ -38,7 +38,7 @@ def _icon_of(track: Track) -> str:
     return "thread" if track.kind == "slices" else track.kind
 
 
-class Headers(QWidget):
+class Headers(Pointable):
     menu_wanted = Signal(QPoint)
     widened = Signal()
 
@@ -103,12 +103,12 @@ class Headers(QWidget):
         if has_second_line:
             self._draw_elided(painter, second_line, " · ".join(notes), LEFT)
         elif notes:
-            used = self._draw_elided(painter, line.adjusted(line.width() * 3 // 5, 0, 0, 0), " · ".join(notes), _RIGHT)
+            used = self._draw_elided(painter, line.adjusted(line.width() * 3 // 5, 0, 0, 0), " · ".join(notes), RIGHT)
             line.setRight(used.left() - 6)
         if stack := row.waiting_bands():
             label = QRect(0, item.y + stack[0].top - 1, self.width() - 8, 12)
             if label.top() >= line.bottom() - 3:
-                painter.drawText(label, _RIGHT | Qt.TextFlag.TextDontClip, "waiting")
+                painter.drawText(label, RIGHT | Qt.TextFlag.TextDontClip, "waiting")
 
         painter.setFont(timeline_font(12, bold=track.kind == "group"))
         painter.setPen(colour("muted" if track.role == "states" else "text"))
@@ -195,10 +195,9 @@ class Headers(QWidget):
         self._hovered = None
         self.update()
 
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and (item := row_at(self.placed(), event.y())):
-            data, track = self._view.data, item.row.track
-            facts = markup.table(markup.field_rows(track_facts(data, track), 300))
-            QToolTip.showText(event.globalPos(), f"<b>{markup.escaped(data.track_path(track), 400)}</b>{facts}", self)
-            return True
-        return super().event(event)
+    def tip_at(self, point: QPoint) -> str:
+        if (item := row_at(self.placed(), point.y())) is None:
+            return ""
+        data, track = self._view.data, item.row.track
+        facts = markup.table(markup.field_rows(track_facts(data, track), 300))
+        return f"<b>{markup.escaped(data.track_path(track), 400)}</b>{facts}"

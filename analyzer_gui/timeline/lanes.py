@@ -13,7 +13,7 @@ from analyzer_gui.theme import colour, timeline_font
 from analyzer_gui.timeline.card import HoverCard
 from analyzer_gui.timeline.composer import Composer
 from analyzer_gui.timeline.drawing import draw_pill, pill_rect, x_of
-from trace_store.analysis.links import links_between
+from trace_store.analysis.links import Link, links_between
 from trace_store.analysis.pixels import counter_sample
 from trace_store.hardware_events import has_events
 from trace_store.units import format_duration, format_value
@@ -47,6 +47,7 @@ class Lanes(QWidget):
         self._document, self._view = document, document.view
         self.composer = Composer(document.view)
         self.card = HoverCard(document.view, self)
+        self.other_links: list[Link] | None = []  # None if there are too many to draw
         self._image: QImage | None = None
         self._drag: _Drag | None = None
         self._hit = Hit(None)
@@ -57,6 +58,7 @@ class Lanes(QWidget):
         self.setAccessibleName("Timeline")
         for signal in (document.moved, document.scrolled, document.arranged, document.selected, document.searched):
             signal.connect(self.redraw)
+        document.lit.connect(self.redraw)
         document.moved.connect(self._follow_pointer)
         for signal in (document.marked, document.pointed):
             signal.connect(self.update)
@@ -85,19 +87,17 @@ class Lanes(QWidget):
 
     def _catch_up(self) -> None:
         """Work that is too slow for every frame."""
-        span, before = self._document.span, self.composer.other_links
+        span, before = self._document.span, self.other_links
         wanted = "all arrows" not in self._view.tree.arrangement.cleared
-        self.composer.other_links = (
-            links_between(self._view.data, span.origin, span.end, _MOST_ARROWS) if wanted else []
-        )
-        if self._view.note_matches_in_view() or self.composer.other_links != before:
-            self.redraw()
+        self.other_links = links_between(self._view.data, span.origin, span.end, _MOST_ARROWS) if wanted else []
+        if self.other_links != before:
+            self.update()
 
     def _x(self, time_ns: int) -> float:
         return x_of(self._document.span, time_ns, self.width())
 
     def _time_at(self, point: QPointF) -> int:
-        return self._document.span.time_at(min(max(point.x() / self.width(), 0), 1))
+        return self._document.span.time_within(point.x() / self.width())
 
     def _snapped_time(self, point: QPointF, hit: Hit) -> int:
         ends = self._view.times_of(hit.event) if hit.event and not hit.waiting else ()
@@ -109,6 +109,7 @@ class Lanes(QWidget):
         with QPainter(self) as painter:
             painter.drawImage(0, 0, image)
             painter.setFont(timeline_font())
+            self.composer.arrows.draw_others(painter, self.other_links)
             if not self._view.tree.rows:
                 self._explain_emptiness(painter)
             for bookmark in self._view.bookmarks:

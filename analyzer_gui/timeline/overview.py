@@ -129,9 +129,11 @@ class Overview(QWidget):
         return "window" if left - _GRIP <= x <= right + _GRIP and self._document.span != self._whole else ""
 
     def _time_at(self, event: QMouseEvent) -> int:
-        return self._whole.time_at(min(max(event.position().x() / self.width(), 0), 1))
+        return self._whole.time_within(event.position().x() / self.width())
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() != Qt.MouseButton.LeftButton:
+            return
         span, grip, time_ns = self._document.span, self._grip_at(event.position().x()), self._time_at(event)
         self._held = {"left": span.end, "right": span.origin}.get(grip, time_ns), span if grip == "window" else None
 

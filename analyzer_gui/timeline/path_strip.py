@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF
-from PySide6.QtGui import QColor, QHelpEvent, QImage, QMouseEvent, QPainter, QPaintEvent
-from PySide6.QtWidgets import QToolTip, QWidget
+from PySide6.QtCore import QPoint, QPointF
+from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
@@ -16,6 +16,7 @@ from analyzer_gui.state.view import Event
 from analyzer_gui.theme import colour, current_theme, timeline_font
 from analyzer_gui.timeline.critical_path import wide_runs
 from analyzer_gui.timeline.drawing import LEFT, Lettering, paint_strip_header
+from analyzer_gui.widgets import Pointable
 from trace_store.analysis.explain.model import Cause
 from trace_store.model import Array
 from trace_store.units import format_duration
@@ -24,7 +25,7 @@ _PADDING, _DEPTH = 2, 6
 _LEAST_LABEL_WIDTH = 30
 
 
-class PathStrip(QWidget):
+class PathStrip(Pointable):
     """A pixel that holds several causes is divided among them by height."""
 
     def __init__(self, document: Document) -> None:
@@ -79,16 +80,13 @@ class PathStrip(QWidget):
         if (segment := self._segment_at(event.position().x())) is not None:
             self._document.go_to_example(example_of(segment))
 
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent):
-            text, data = "", self._document.data
-            if (segment := self._segment_at(event.x())) is not None:
-                lines = [f"{Cause(int(segment['cause'])).label}: {format_duration(segment['end'] - segment['start'])}"]
-                lines += [data.names[data.name[segment["row"]]]] if segment["row"] >= 0 else []
-                text = markup.tooltip("\n".join([*lines, data.track_path(int(segment["track"]))]).strip())
-            QToolTip.showText(event.globalPos(), text, self)
-            return True
-        return super().event(event)
+    def tip_at(self, point: QPoint) -> str:
+        if (segment := self._segment_at(point.x())) is None:
+            return ""
+        data = self._document.data
+        lines = [f"{Cause(int(segment['cause'])).label}: {format_duration(segment['end'] - segment['start'])}"]
+        lines += [data.names[data.name[segment["row"]]]] if segment["row"] >= 0 else []
+        return markup.tooltip("\n".join([*lines, data.track_path(int(segment["track"]))]).strip())
 
 
 class PathHeader(QWidget):

@@ -9,7 +9,7 @@ from analyzer_gui.state.saved import Bookmark
 from analyzer_gui.state.times import format_time
 from analyzer_gui.theme import colour, timeline_font
 from analyzer_gui.timeline.composer import ticks_of
-from analyzer_gui.timeline.drawing import LEFT, draw_pill, pill_rect, x_of
+from analyzer_gui.timeline.drawing import LEFT, RIGHT, draw_pill, pill_rect, x_of
 from trace_store.units import format_duration
 
 RULER_HEIGHT = 24
@@ -88,9 +88,11 @@ class Ruler(QWidget):
                 self.tick_labels.append((rect, text))
 
     def _time_at(self, event: QMouseEvent) -> int:
-        return self._document.span.time_at(min(max(event.position().x() / self.width(), 0), 1))
+        return self._document.span.time_within(event.position().x() / self.width())
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() != Qt.MouseButton.LeftButton:
+            return
         if flagged := [bookmark for rect, bookmark in self._flags if rect.contains(event.position())]:
             self._document.go_to_bookmark(flagged[-1])
         else:
@@ -129,8 +131,7 @@ class RulerCorner(QWidget):
             painter.fillRect(self.width() - 1, 0, 1, RULER_HEIGHT, colour("border"))
             if base:
                 painter.setPen(colour("text"))
-                aligned = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-                rect.setRight(painter.drawText(rect, aligned, format_time(base)).left() - 8)
+                rect.setRight(painter.drawText(rect, RIGHT, format_time(base)).left() - 8)
             text = f"{format_duration(self._document.span.length)} in view"
             if painter.fontMetrics().horizontalAdvance(text) <= rect.width():
                 painter.setPen(colour("muted"))

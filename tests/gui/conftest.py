@@ -1,6 +1,8 @@
 import os
+from functools import partialmethod
 
 import pytest
+from pytestqt.qtbot import QtBot
 
 from tests.gui.driver import Driver, write_pipeline
 
@@ -14,6 +16,12 @@ def private_folders(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setattr("tempfile.tempdir", None)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """pytest-qt gives up after 5 s, which a busy machine can take to start a process."""
+    monkeypatch.setattr(QtBot, "waitUntil", partialmethod(QtBot.waitUntil, timeout=60_000))
 
 
 @pytest.fixture(scope="session")

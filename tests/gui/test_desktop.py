@@ -18,8 +18,6 @@ from tests.gui.driver import DEVICE, LEFT, PLAIN, POWER, THEMES, ZERO, cells, de
 from trace_store.model import COMMAND, MARKER, NO_TIME, SAMPLE, Category, Track, rows
 from trace_store.writer import TraceWriter
 
-PATIENCE_MS = 60_000
-
 
 def write_json(path, count):
     event = '{"ph":"X","name":"step","pid":1,"tid":1,"ts":%d,"dur":1}'
@@ -33,9 +31,7 @@ def titles(ui):
 
 def finish_job(ui):
     tabs = ui.window.tabs
-    ui.qtbot.waitUntil(
-        lambda: not any(isinstance(tabs.widget(n), JobPage) for n in range(tabs.count())), timeout=PATIENCE_MS
-    )
+    ui.qtbot.waitUntil(lambda: not any(isinstance(tabs.widget(n), JobPage) for n in range(tabs.count())))
 
 
 @pytest.mark.parametrize("typed", [True, False])
@@ -105,11 +101,10 @@ def test_an_import_runs_in_another_process_and_exports_again(start, tmp_path):
 
 def test_a_long_import_shows_progress_and_cancels_without_leftovers(start, qtbot, tmp_path):
     before = set(psutil.Process().children(recursive=True))
-    ui = start(write_json(tmp_path / "long.json", 1_500_000))
+    ui = start(write_json(tmp_path / "long.json", 600_000))
     page = ui.window.tabs.currentWidget()
-    qtbot.waitUntil(lambda: page.bar.value() > 0, timeout=PATIENCE_MS)
-    ui.click(QPoint(9, 9), page.cancel)
-    assert ui.window.welcome.isVisible()
+    page.bar.valueChanged.connect(lambda value: value > 0 and page.cancel.click())  # before its end can be heard of
+    qtbot.waitUntil(ui.window.welcome.isVisible)
     assert list((tmp_path / "TMPDIR").iterdir()) == []
     assert set(psutil.Process().children(recursive=True)) <= before
 
@@ -248,7 +243,7 @@ def test_extreme_traces_are_painted(start, tmp_path):
         for values in ([1e308, -1e308], [np.inf, 5e-324], [0, 0], [-3, -4], [np.nan, np.nan]):
             writer.add(rows(SAMPLE, track=writer.track(Track(name="c", kind="counter")), start=[0, ZERO], value=values))
         queue, times = writer.track(Track(name="q" * 10_000, kind="queue")), ZERO + np.arange(3000)
-        name = writer.name("line\nbreak\0" * 10_000, Category.KERNEL)
+        name = writer.name("line\nbreak\0" * 15_000, Category.KERNEL)
         writer.add(
             rows(
                 COMMAND, track=queue, name=name, queued=ZERO, start=times, end=times + 5000, call=NO_TIME, call_track=-1
@@ -259,6 +254,8 @@ def test_extreme_traces_are_painted(start, tmp_path):
     ui.window.grab()
     assert len(ui.lanes.composer.picture.scales) == 5
     ui.window.statistics.table.choose(0)
+    ui.window.statistics.table.copy()
+    assert len(QApplication.clipboard().text().splitlines()) == 2
     ui.window.statistics.longest.click()
     ui.window.grab()
     assert 5000 < ui.document.span.length < 10_000

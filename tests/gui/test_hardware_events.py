@@ -141,11 +141,20 @@ def test_it_says_why_it_is_empty(ui):
     ui.qtbot.waitUntil(lambda: "gpulane events -o FILE" in ui.window.hardware_events.body.reason.text())
 
 
-def test_counts_without_a_timeline_open_on_their_pane(start, tmp_path):
+def test_a_trace_of_counts_from_the_command_line_opens_enlarged_on_them(start, request):
+    window = (ui := start(request.config.rootpath / "tests/fixtures/h100_events.gpulane")).window
+    ui.qtbot.waitUntil(lambda: window.hardware_events.visibleRegion().boundingRect().height() > 0.6 * window.height())
+
+
+def test_counts_without_a_timeline_open_on_their_pane(start, tmp_path, pipeline):
     (tmp_path / "aetdata.txt").write_text(launch("add", 1, 1, -1, {0: (0, 1234)}))
     ui = start(tmp_path / "aetdata.txt")
-    ui.qtbot.waitUntil(lambda: ui.window.document is not None, timeout=60_000)
+    ui.qtbot.waitUntil(lambda: ui.window.document is not None)
     shows(ui, "total", ["1,234"])
+    ui.qtbot.waitUntil(lambda: ui.window.hardware_events.height() > 0.6 * ui.window.height())
+    ui.window.open(pipeline)
+    ui.qtbot.waitUntil(lambda: ui.timeline.height() > 0.6 * ui.window.height() and ui.window.details.isVisible())
+    ui.window.switch_tab(1)
     for title in ui.window.docks:
         ui.window.focus_pane(title)
         ui.window.grab()

@@ -13,7 +13,7 @@ from analyzer_gui.panes import table as tables
 from analyzer_gui.state.view import Event
 from tests import opencl
 from tests.capture.test_real_programs import FFMPEG
-from tests.gui.driver import MAIN, MARKUP, MS, POWER, QUEUE, SHIFT, WORKER, ZERO, card, cells, details, pixels_of
+from tests.gui.driver import MAIN, MARKUP, MS, POWER, QUEUE, RIGHT, SHIFT, WORKER, ZERO, card, cells, details, pixels_of
 
 
 def show_section(ui, title):
@@ -217,10 +217,20 @@ def test_names_and_gpu_times_stay_in_sight_beside_the_histogram(ui):
     assert table.columnViewportPosition(keys.index("queue_ns") + 1) <= table.viewport().width()
 
 
+def test_tabs_that_do_not_fit_become_a_menu(ui, qtbot):
+    pane = ui.window.statistics
+    ui.window.resize(1000, 600)
+    ui.window.docks.reset()
+    qtbot.waitUntil(lambda: pane.section_menu.isVisible() and not pane.sections.isVisible())
+    pane.section_menu.menu().aboutToShow.emit()
+    next(action for action in pane.section_menu.menu().actions() if action.text() == "Transfers").trigger()
+    assert (pane.section_menu.text(), cells(pane.table, "name")) == ("Transfers ▾", ["upload"])
+
+
 def test_details_break_no_name_in_a_narrow_window(ui):
     ui.click(ui.at(QUEUE, 14))
     ui.window.resize(800, 500)
-    ui.window.arrange_panes()
+    ui.window.docks.reset()
     ui.window.grab()
     text = ui.window.details.text.document()
     for word in ("Duration", "Submitted", "arguments"):
@@ -238,6 +248,22 @@ def test_search_finds_markers_among_slices(ui):
     assert ui.selected() == ("blink", 50)
     ui.click(centre_of_row(ui.window.events.table, 0), ui.window.events.table.viewport())
     assert ui.view.selected == Event("marker", 0)
+
+
+def test_scattered_matches_are_lit_over_several_turns(ui, qtbot, monkeypatch):
+    monkeypatch.setattr("trace_store.analysis.search.PART_ROWS", 1)
+    monkeypatch.setattr("analyzer_gui.document._PARTS_A_TURN", 1)
+    ui.window.search.look_for("blink", "exact")
+    assert not len(ui.view.matches_in_view)
+    qtbot.waitUntil(lambda: len(ui.view.matches_in_view) == 1)
+
+
+def test_only_the_left_button_selects_on_the_ruler_and_moves_the_overview(ui):
+    ui.look_at(10, 20)
+    ui.document.select_range(times := (ZERO + 12 * MS, ZERO + 14 * MS))
+    for strip in (ui.timeline.ruler, ui.timeline.overview):
+        ui.click(QPoint(900, 10), strip, RIGHT)
+    assert (ui.view.range, ui.visible()) == (times, (10, 20))
 
 
 def test_the_event_list_names_the_range_also_in_a_gap(ui, qtbot):

@@ -79,6 +79,8 @@ def test_the_choosers_and_a_column_heading(ui):
     header = pane.view.horizontalHeader()
     ui.click(QPoint(header.sectionViewportPosition(2) + 15, 5), header.viewport())
     assert (pane.view.place, cells(pane.side.ranking, "count")) == (at(6), ["220", "200", "200", "20"])
+    next(action for action in pane.view.rank_menu.actions() if action.text().startswith("Cost")).trigger()
+    ui.qtbot.waitUntil(lambda: pane.view.place == at(3, 1))
 
 
 def test_a_fault_leads_to_both_lines(ui):
@@ -138,11 +140,32 @@ def test_instrumented_launches_are_marked_and_lead_to_the_source(ui):
 def test_it_can_take_most_of_the_window(ui):
     pane = pick(ui, RELAX)
     before = pane.size()
-    pane.enlarge.trigger()
+    ui.press("Ctrl+E")
     ui.qtbot.waitUntil(lambda: pane.height() > ui.window.height() * 0.6 and pane.width() > ui.window.width() * 0.9)
     assert pane.side.ranking.isVisible() and pane.side.summary.isVisible()
-    pane.enlarge.trigger()
+    ui.press("Ctrl+E")
     ui.qtbot.waitUntil(lambda: pane.size() == before)
+
+
+def test_hidden_panes_can_be_enlarged_and_come_back_as_they_were(ui):
+    pane = pick(ui, RELAX)
+    before = pane.size()
+    ui.press("Ctrl+J", "Ctrl+E")
+    ui.qtbot.waitUntil(lambda: pane.isVisible() and pane.height() > ui.window.height() * 0.6)
+    ui.press("Ctrl+E")
+    ui.qtbot.waitUntil(lambda: pane.size() == before)
+
+
+def test_hot_lines_shows_the_measures_that_fit_and_copies_all(ui):
+    ranking = pick(ui, RELAX).side.ranking
+    keys = [column.key for column in ranking.rows.columns]
+    for is_enlarged in (False, True):
+        ui.window.enlarge.setChecked(is_enlarged)
+        ui.qtbot.waitUntil(lambda wide=is_enlarged: ranking.isColumnHidden(keys.index("source") + 1) != wide)
+        assert ranking.horizontalHeader().length() <= ranking.viewport().width()
+    ui.window.enlarge.setChecked(False)
+    ranking.copy()
+    assert QApplication.clipboard().text().splitlines()[0].split("\t") == keys
 
 
 @pytest.mark.parametrize("theme", THEMES)

@@ -1,8 +1,8 @@
-from concurrent.futures import ThreadPoolExecutor
-from time import sleep
+import signal
+import subprocess
+from unittest.mock import Mock
 
 import numpy as np
-import psutil
 import pytest
 from PySide6.QtCore import QPoint
 
@@ -62,7 +62,7 @@ def explained(start, steps):
     def open_summary(path=steps):
         ui = start(path)
         ui.window.focus_pane("Summary")
-        ui.qtbot.waitUntil(lambda: ui.window.summary.summary is not None, timeout=60_000)
+        ui.qtbot.waitUntil(lambda: ui.window.summary.summary is not None)
         return ui
 
     return open_summary
@@ -181,37 +181,49 @@ def test_the_path_is_drawn_with_tracks_folded_and_at_any_zoom(explained):
         assert (pixels_of(ui.lanes) == ui.paints.causes[Cause.KERNELS]).any()
 
 
-def test_a_screenshot_waits_for_the_summary(start, steps):
-    ui = start()
-    document = ui.window.tabs.show_trace(steps, TraceData.open(steps)).document
-    with ThreadPoolExecutor(1) as busy, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("analyzer_gui.background._worker", busy)
-        busy.submit(sleep, 0.2)
-        assert document.summary().explanation.bound_by == "kernels"
+def test_a_screenshot_waits_for_the_summary(start, steps, monkeypatch):
+    monkeypatch.setattr("analyzer_gui.background._worker", None)
+    document = start().window.tabs.show_trace(steps, TraceData.open(steps)).document
+    assert document.summary().explanation.bound_by == "kernels"
 
 
-def analysts():
-    return [child for child in psutil.Process().children() if "analyzer_gui.analyst_process" in child.cmdline()]
+@pytest.fixture
+def stall_analysts(monkeypatch):
+    """From the call on, they stop before they can finish. It returns their list."""
+    stalled, usual = [], subprocess.Popen
 
+    def start_stalled(*arguments, **options):
+        stalled.append(usual(*arguments, **options))
+        stalled[-1].send_signal(signal.SIGSTOP)
+        return stalled[-1]
 
-def test_a_large_trace_is_explained_in_a_process_that_ends_with_its_tab(explained, monkeypatch):
     monkeypatch.setattr(analyst, "MOST_SLICES_IN_THREAD", 0)
+    return lambda: monkeypatch.setattr(analyst, "subprocess", Mock(Popen=start_stalled)) or stalled
+
+
+def test_a_trace_that_opens_on_the_summary_is_not_explained_on_the_windows_thread(start, steps, stall_analysts):
+    ui, analysts = start(), stall_analysts()
+    ui.window.focus_pane("Summary")
+    ui.window.open(steps)
+    assert (ui.window.summary.summary, len(analysts)) == (None, 1)
+    ui.window.close_tab()
+    ui.qtbot.waitUntil(lambda: analysts[0].poll() is not None)
+
+
+def test_a_large_trace_is_explained_in_a_process_that_ends_with_its_tab(explained, stall_analysts):
     ui = explained()
     summary, expected = ui.window.summary.summary, explain(ui.document.data)
     assert summary.explanation == expected.explanation
     assert np.array_equal(summary.path, expected.path)
 
+    analysts = stall_analysts()
     ui.document.select_range((ZERO, ZERO + 50 * MS))
-    ui.qtbot.waitUntil(lambda: bool(analysts()))
-    analysts()[0].kill()
+    analysts[0].kill()
     ui.qtbot.waitUntil(lambda: "ended without a result" in ui.window.summary.body.reason.text())
 
     ui.document.select_range((ZERO, ZERO + 60 * MS))
-    ui.qtbot.waitUntil(lambda: bool(analysts()))
-    (process,) = analysts()
-    process.suspend()
     ui.window.close_tab()
-    ui.qtbot.waitUntil(lambda: not process.is_running())
+    ui.qtbot.waitUntil(lambda: analysts[1].poll() is not None)
 
 
 @pytest.mark.parametrize("count", [0, 1, 30])

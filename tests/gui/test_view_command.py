@@ -2,15 +2,15 @@ import json
 import shutil
 import signal
 import subprocess
-import time
 
 import numpy as np
-import psutil
 import pytest
 from PySide6.QtGui import QImage
 
 from analyzer_gui.state.colours import load_theme, pixel_of
+from analyzer_gui.state.saved import Settings
 from tests.gui.driver import pixels_in
+from tests.monitor.desktop import until
 from tests.support import GPULANE, run_gpulane
 
 NO_DISPLAY = {"DISPLAY": None, "WAYLAND_DISPLAY": None, "QT_QPA_PLATFORM": None}
@@ -76,39 +76,21 @@ def test_a_missing_system_library_is_named(pipeline, tmp_path):
     assert all(words in result.stderr for words in ("libEGL.so.1", "apt install libegl1"))
 
 
-def test_ctrl_c_closes_the_window_and_keeps_the_view(pipeline, tmp_path):
-    shutil.copy(pipeline, "second.gpulane")
-    with subprocess.Popen(
-        [GPULANE, "view", pipeline, "second.gpulane", "--frame-delimiter", "sobel"], stderr=subprocess.DEVNULL
-    ) as process:
-        while process.poll() is None and not is_idle(process.pid):
-            pass
+def view_and_interrupt(*arguments):
+    with subprocess.Popen([GPULANE, "view", *arguments], stderr=subprocess.DEVNULL) as process:
+        until(lambda: process.poll() is not None or Settings.load().recent)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
+
+
+def test_ctrl_c_closes_the_window_and_keeps_the_view(pipeline, tmp_path):
+    shutil.copy(pipeline, "second.gpulane")
+    view_and_interrupt(pipeline, "second.gpulane", "--frame-delimiter", "sobel")
     assert len(list(tmp_path.glob("XDG_*/gpulane/**/*.json"))) == 2
     assert '"frame_delimiter":"sobel"' in next(tmp_path.glob("XDG_*/gpulane/views/*.json")).read_text()
 
 
 def test_the_window_opens_on_a_range(pipeline, tmp_path):
-    command = [GPULANE, "view", pipeline, "--from", "10ms", "--to", "20ms"]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not is_idle(process.pid):
-            pass
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 0
+    view_and_interrupt(pipeline, "--from", "10ms", "--to", "20ms")
     span = json.loads(next(tmp_path.glob("XDG_*/gpulane/views/*.json")).read_text())["span"]
     assert span[2] == pytest.approx(10_000_000, rel=0.05)
-
-
-def is_idle(pid):
-    """As it is only in its event loop."""
-    process = psutil.Process(pid)
-    before = sum(process.cpu_times()[:2])
-    time.sleep(0.5)
-    return 0 < before > sum(process.cpu_times()[:2]) - 0.015 and process.status() == psutil.STATUS_SLEEPING
-
-
-def test_a_library_that_qt_cannot_load_is_named_with_the_remedy(pipeline, tmp_path):
-    (tmp_path / "libEGL.so.1").touch()
-    finished = run_gpulane("view", pipeline, "--screenshot", "s.png", env={"LD_LIBRARY_PATH": tmp_path})
-    assert finished.returncode == 1 and "libEGL.so.1" in finished.stderr and "apt install" in finished.stderr

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,12 +24,10 @@ def test_columns_have_the_extremes_of_the_intervals_that_touch_them(steps, end, 
         time += gap
         intervals.append((time - (gap if intervals and gap < 1 else 0.025), time, value))
         history.add([(time, value - 1, value, value + 1)])
-    found, step = history.envelope(end - 4, end, columns), 4 / columns
-    for column in range(columns):
-        left, right = ((end // step + 1 - columns + column + side) * ((end - (end - 4)) / columns) for side in (0, 1))
+    for left, right in pairwise(np.linspace(end - 4, end, columns + 1) + 1e-7):
         values = [value for start, stop, value in intervals if stop > left and start <= right]
-        wanted = (min(values) - 1, np.mean(values), max(values) + 1) if values else [np.nan] * 3
-        np.testing.assert_allclose([part[column] for part in found], wanted)
+        wanted = pytest.approx((min(values) - 1, np.mean(values), max(values) + 1)) if values else None
+        assert history.reading(left, right) == wanted
 
 
 def test_a_history_keeps_ten_minutes_and_forgets_what_is_older():

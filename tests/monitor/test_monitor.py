@@ -352,7 +352,7 @@ def test_a_profile_is_copied_and_deleted_only_on_save(monitor, screen):
 def test_the_machine_is_watched_with_no_program_until_its_window_closes(monitor, screen):
     monitor.press("System Analyzer")
     screen.focus("This machine .* System Analyzer")
-    monitor.wait("any(chart.envelopes[0].highest() > 2**20 for chart in shown('Chart'))")  # memory in use
+    monitor.wait("any(chart.curves[0].highest > 2**20 for chart in shown('Chart'))")  # memory in use
     screen.xdotool("key", "ctrl+w")
     until(lambda: not client.sessions())
 

@@ -4,20 +4,21 @@ import os
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPoint, Qt, Signal
-from PySide6.QtGui import QColor, QFontMetrics, QHelpEvent, QMouseEvent, QResizeEvent
-from PySide6.QtWidgets import QToolTip, QVBoxLayout, QWidget
+from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtGui import QColor, QFontMetrics, QMouseEvent, QResizeEvent
+from PySide6.QtWidgets import QVBoxLayout
 
 from analyzer_gui import markup
 from analyzer_gui.panes.hardware_events.bars import Bars
 from analyzer_gui.theme import colour, timeline_font
+from analyzer_gui.widgets import Pointable
 
 _ROW_HEIGHT = 16
 _NAME_SHARE = 0.5  # of the width
 _LEAST_SLOTS = 6  # so that two bars are not slabs
 
 
-class BarChart(QWidget):
+class BarChart(Pointable):
     clicked = Signal(int)  # one of the bars' targets
 
     def __init__(self) -> None:
@@ -100,11 +101,7 @@ class BarChart(QWidget):
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._draw()
 
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent) and self.bars:
-            text = ""
-            if (bar := self.bar_at(event.pos())) is not None:
-                text = markup.tooltip(f"{self.bars.labels[bar]}: {self.bars.format(self.bars.values[bar])}")
-            QToolTip.showText(event.globalPos(), text, self)
-            return True
-        return super().event(event)
+    def tip_at(self, point: QPoint) -> str:
+        if not self.bars or (bar := self.bar_at(point)) is None:
+            return ""
+        return markup.tooltip(f"{self.bars.labels[bar]}: {self.bars.format(self.bars.values[bar])}")

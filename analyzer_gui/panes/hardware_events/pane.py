@@ -3,21 +3,21 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from PySide6.QtCore import QSignalBlocker, Qt, SignalInstance
-from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QHBoxLayout, QSpinBox, QVBoxLayout, QWidget
+from PySide6.QtGui import QAction, QColor
+from PySide6.QtWidgets import QSpinBox, QVBoxLayout, QWidget
 
 from analyzer_gui.background import Background
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
-from analyzer_gui.panes.controls import halves, name_chooser, offer_tabs, section_tabs, under
+from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.controls import halves, name_chooser, offer_tabs, pane_bar, section_tabs, under
 from analyzer_gui.panes.hardware_events.bars import Across, Bars, bars_of, charts_for
 from analyzer_gui.panes.table import Table, TableColumn
 from analyzer_gui.theme import colour, current_theme
+from analyzer_gui.widgets import Caption, Explained
 from trace_store.analysis.events import (
     BASES,
     Breakdown,
@@ -47,7 +47,7 @@ class HardwareEventsPane(Pane):
         "Open a trace from gpulane events, or TI’s aetdata.txt, to see each kernel’s stalls and memory events."
     )
 
-    def __init__(self) -> None:
+    def __init__(self, enlarge: QAction) -> None:
         super().__init__()
         self.counts: EventCounts | None = None
         self.breakdown: Breakdown | None = None
@@ -60,7 +60,7 @@ class HardwareEventsPane(Pane):
         self.launch.setAccessibleName("Launch")
         self.launch.setToolTip("One launch, or at 0 the sum of all")
         self.caption, self.charts, self.chart_title = Caption(), section_tabs("Chart"), Caption()
-        self.table = Table("Hardware events", self._export_path)
+        self.table = Table("Hardware events", lambda: self.output_path("hardware-events"))
         self.table.removeAction(self.table.open_action)
         self.rows, self._side = Explained(self.table), QWidget()
         self._side_box = QVBoxLayout(self._side)
@@ -69,13 +69,9 @@ class HardwareEventsPane(Pane):
         self._side_box.addWidget(self.charts)
         self._side_box.addWidget(self.chart_title)
 
-        top = QHBoxLayout()
-        top.setContentsMargins(4, 3, 4, 0)
-        top.setSpacing(6)
-        for widget in (self.kernel, self.launch, self.caption):
-            top.addWidget(widget, widget is self.caption)
-        top.addWidget(tool_button(self.table.copy_action))
-        top.addWidget(tool_button(self.table.export_action))
+        top = pane_bar(
+            self.kernel, self.launch, self.caption, self.table.copy_action, self.table.export_action, enlarge
+        )
         self.box.addWidget(halves(under(top, self.rows), self._side, 0.68))
         self.setFocusProxy(self.table)
         changes = self.kernel.currentIndexChanged, self.launch.valueChanged, self.charts.currentChanged
@@ -143,7 +139,7 @@ class HardwareEventsPane(Pane):
                 raise GpulaneError(why_no_events(data))
             self.counts = self._ask(self._indexing, None, partial(EventCounts, data))
         except GpulaneError as error:
-            self.body.explain(str(error))
+            self.body.explain(str(error).replace(", run: ", ", run\n\n"))
             return None
         self.body.explain("" if self.counts else _WAITING)
         if self.counts:
@@ -213,9 +209,6 @@ class HardwareEventsPane(Pane):
                 self.launch.setValue(0 if self.launch.value() == target else target)
             case "Kernels":
                 self.kernel.setCurrentIndex(self.kernel.findData(target, Qt.ItemDataRole.UserRole))
-
-    def _export_path(self) -> Path:
-        return self.document.output_path("events") if self.document else Path()
 
 
 def _sum(counts: EventCounts, kernel: int, launch: int) -> tuple[Breakdown, Breakdown, int]:

@@ -1,15 +1,28 @@
 """The source of a kernel, with a heat gutter and a column for each measure."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, QPointF, QRect, QRectF, Qt, Signal
-from PySide6.QtGui import QAction, QColor, QFont, QFontDatabase, QFontMetricsF, QKeySequence, QPainter, QResizeEvent
-from PySide6.QtWidgets import QApplication, QHeaderView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    QPointF,
+    QRect,
+    QRectF,
+    Qt,
+    QTimer,
+    Signal,
+)
+from PySide6.QtGui import QColor, QFont, QFontDatabase, QFontMetricsF, QPainter, QResizeEvent
+from PySide6.QtWidgets import QApplication, QMenu, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QTableView
 
 from analyzer_gui import markup
 from analyzer_gui.panes.source.listing import Listing
+from analyzer_gui.panes.table import RowView
 from analyzer_gui.theme import colour, current_theme
+from analyzer_gui.widgets import menu_text
 from trace_store.analysis.kernel_findings import Findings, cell_text, format_measure, meaning_of, title_of
 from trace_store.kernel_reports import Fault, Line, Measure, Place
 
@@ -177,35 +190,22 @@ class _Painter(QStyledItemDelegate):
             painter.drawText(QPointF(x, round(baseline)), f"  ▸ {opcodes}")
 
 
-class CodeView(QTableView):
+class CodeView(RowView):
     line_chosen = Signal()
     measure_chosen = Signal(str)
 
     def __init__(self) -> None:
-        super().__init__(showGrid=False, wordWrap=False)
         self.code = CodeModel()
-        self.code.setParent(self)
+        super().__init__("Kernel source", self.code, round(QFontMetricsF(code_font()).height()) + 3)
         self._source_width = 0
-        self.setModel(self.code)
         self.setItemDelegate(_Painter(self))
-        self.setAccessibleName("Kernel source")
-        self.setTabKeyNavigation(False)
-        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-        self.verticalHeader().hide()
-        self.verticalHeader().setMinimumSectionSize(1)
-        self.verticalHeader().setDefaultSectionSize(round(QFontMetricsF(code_font()).height()) + 3)
-        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
-        self.horizontalHeader().setHighlightSections(False)
         self.horizontalHeader().setSectionsClickable(True)
         self.horizontalHeader().sectionPressed.disconnect()  # a click must not select the whole column
         self.horizontalHeader().sectionClicked.connect(self._choose_measure)
         self.selectionModel().currentRowChanged.connect(lambda: self.line_chosen.emit())
-        self.copy_action = QAction("Copy", self, shortcut=QKeySequence("Ctrl+C"))
-        self.copy_action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-        self.copy_action.triggered.connect(self._copy)
-        self.addAction(self.copy_action)
-        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self._action("Copy", "Ctrl+C", "copy", self._copy)
+        self.rank_menu = QMenu("Rank By", self)  # also by the measures that have no room for a column
+        self.addAction(self.rank_menu.menuAction())
 
     @property
     def place(self) -> Place | None:
@@ -218,7 +218,10 @@ class CodeView(QTableView):
         self.setColumnWidth(
             _LINE, max(advance("Line"), advance("8" * len(str(code.rowCount()))) + _MARK_WIDTH) + 2 * _PAD
         )
+        self.rank_menu.clear()
         for column, measure in enumerate(code.measures, _HEAT):
+            choose = partial(QTimer.singleShot, 0, self, partial(self._choose_measure, column))  # once the menu is done
+            self.rank_menu.addAction(menu_text(title_of(measure)), choose)
             largest = max((line.values.get(measure.key, 0) for line in code.lines.values()), default=0)
             texts = title_of(measure), format_measure(measure, largest) + "8"
             self.setColumnWidth(column, max(*map(advance, texts), _LEAST_HEAT_WIDTH * (column == _HEAT)) + 2 * _PAD)

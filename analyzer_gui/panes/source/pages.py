@@ -12,7 +12,7 @@ from trace_store.kernel_reports import Line, Measure, Place
 from trace_store.model import Ints
 from trace_store.units import format_share
 
-_MOST_FAULTS, _SOURCE_LETTERS = 200, 28
+_MOST_FAULTS = 200
 _LONGEST_TEXT = 20_000  # a build log fits
 
 
@@ -39,8 +39,8 @@ def ranking_columns(findings: Findings) -> list[TableColumn]:
         meaning = f"Its part of the kernel’s “{title_of(findings.columns[0])}”"
         columns.append(TableColumn("share", "Share", each(findings.share), format_share, "100.0% ", meaning))
     source = each(lambda line: findings.text(line.place))
-    columns.append(TableColumn("source", "Source", source, str, "x" * _SOURCE_LETTERS, is_text=True))
-    return columns + measures
+    columns.append(TableColumn("source", "Source", source, is_text=True))
+    return columns + [column._replace(is_spare=True) for column in measures]
 
 
 def fault_places(findings: Findings) -> list[Place]:
@@ -104,4 +104,8 @@ def _mix_markup(findings: Findings) -> str:
         percent = markup.escaped(format_share(share))
         rows += f'<td align="right" style="white-space:pre; padding-right:8px">{percent}</td>'
         rows += f'<td width="100%" valign="middle" style="font-size:7px">{bar}</td></tr>'
-    return f'<table cellspacing="0" cellpadding="1" style="margin-top:4px">{rows}</table>' if rows else ""
+    return (
+        f'<table cellspacing="0" cellpadding="1" style="margin-top:4px; margin-bottom:10px">{rows}</table>'
+        if rows
+        else ""
+    )

@@ -2,22 +2,23 @@
 
 import shlex
 from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from PySide6.QtCore import QSignalBlocker, Qt, Signal, SignalInstance
+from PySide6.QtCore import QSignalBlocker, Qt, SignalInstance
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QComboBox
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Caption, Explained, Pane, tool_button
+from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.controls import halves, pane_bar, under
 from analyzer_gui.panes.source.code_view import CodeView
 from analyzer_gui.panes.source.side import Side
 from analyzer_gui.state.colours import SWATCH
 from analyzer_gui.theme import current_theme, icon, swatch_icon
+from analyzer_gui.widgets import Caption, Explained, selectable, tool_button
 from trace_store.analysis.kernel_findings import Findings, hash_text, identity_text
 from trace_store.analysis.kernel_launches import inspected_launches, report_for
 from trace_store.data import TraceData
@@ -53,10 +54,9 @@ def _command(data: TraceData, options: str = "") -> str:
 
 class SourcePane(Pane):
     title = "Source"
-    without_trace = "Open a trace from `gpulane kernels` to see which lines of a kernel are hot."
-    room_wanted = Signal(bool)
+    without_trace = "Open a trace from “gpulane kernels” to see which lines of a kernel are hot."
 
-    def __init__(self) -> None:
+    def __init__(self, enlarge: QAction) -> None:
         super().__init__()
         self.findings: Findings | None = None
         self._followed: int | None = None
@@ -64,39 +64,20 @@ class SourcePane(Pane):
         self._heat_key = ""
         self._readings: WeakKeyDictionary[Document, _Reading] = WeakKeyDictionary()
         self.kernels, self.files, self.caption = _chooser("Kernel"), _chooser("File"), Caption()
-        self.enlarge = QAction(
-            icon("unfold"), "Enlarge", self, checkable=True, toolTip="Give these panes most of the window"
-        )
         self.view = CodeView()
-        self.side = Side(lambda: self.document.output_path("lines") if self.document else Path())
+        self.side = Side(lambda: self.output_path("lines"))
         self.code = Explained(self.view)
-        for label in (self.code.reason, self.body.reason):
-            label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        for explained in (self.code, self.body):
+            selectable(explained.reason)
 
-        top, left = QHBoxLayout(), QWidget()
-        top.setContentsMargins(6, 2, 4, 1)
-        top.setSpacing(6)
-        top.addWidget(self.kernels)
-        top.addWidget(self.files)
-        top.addWidget(self.caption, 1)
-        top.addWidget(button := tool_button(self.enlarge))
+        button = tool_button(enlarge)
         button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
-        column = QVBoxLayout(left)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(0)
-        column.addLayout(top)
-        column.addWidget(self.code, 1)
-        splitter = QSplitter(handleWidth=1, childrenCollapsible=False)
-        for widget, stretch in ((left, 62), (self.side, 38)):
-            splitter.addWidget(widget)
-            splitter.setStretchFactor(splitter.count() - 1, stretch)
-        splitter.setSizes([6200, 3800])
-        self.box.addWidget(splitter)
+        top = pane_bar(self.kernels, self.files, self.caption, button)
+        self.box.addWidget(halves(under(top, self.code), self.side, 0.62))
         self.setFocusProxy(self.view)
 
         self.kernels.activated.connect(lambda: self._show_kernel(self.kernels.currentData()))
         self.files.activated.connect(self._show_file)
-        self.enlarge.toggled.connect(self.room_wanted)
         self.view.line_chosen.connect(self._note_place)
         self.view.measure_chosen.connect(self._heat_with)
         self.side.place_chosen.connect(self._show_place)

@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from analyzer_gui import markup
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Explained, browser
 from analyzer_gui.theme import current_theme
+from analyzer_gui.widgets import Explained, browser
 from trace_store.analysis.kernel_launches import inspected_launches
 from trace_store.analysis.roofline import NoPlace, RooflinePoint, roof_of, roofline_point, verdict
 

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from PySide6.QtCore import QSignalBlocker, QSize, Signal
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QHBoxLayout, QPlainTextEdit, QStackedWidget, QTabBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QPlainTextEdit, QStackedWidget, QWidget
 
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import browser
+from analyzer_gui.panes.controls import pane_bar, section_tabs
 from analyzer_gui.panes.source import pages
 from analyzer_gui.panes.source.code_view import code_font
 from analyzer_gui.panes.source.roofline import RooflinePage
 from analyzer_gui.panes.table import Table
+from analyzer_gui.widgets import Caption, browser, column
 from trace_store.analysis.kernel_findings import Findings
 from trace_store.kernel_reports import Place
 
@@ -38,22 +39,14 @@ class Side(QWidget):
         self.ptx.setStyleSheet("border: none")
         self.ptx.setFont(code_font())
         self.ptx.setLineWrapMode(QPlainTextEdit.LineWrapMode.NoWrap)
-        self.tabs, self._stack = QTabBar(expanding=False, drawBase=False, usesScrollButtons=True), QStackedWidget()
-        self.tabs.setObjectName("sections")
-        self.tabs.setAccessibleName("What to show of the kernel")
+        self.tabs, self._stack = section_tabs("What to show of the kernel"), QStackedWidget()
         for title in ("Hot Lines", "Faults", "PTX", "Summary", "Roofline"):
             self.tabs.addTab(title)
         for page in (self.faults, self.ptx, self.summary, self.roofline):
             self._stack.addWidget(page)
 
-        bar = QHBoxLayout()
-        bar.setContentsMargins(4, 3, 4, 2)
-        bar.addWidget(self.tabs)
-        bar.addStretch()
-        self._box = QVBoxLayout(self)
-        self._box.setContentsMargins(0, 0, 0, 0)
-        self._box.setSpacing(0)
-        self._box.addLayout(bar)
+        self._box = column(pane_bar(self.tabs, Caption()), spacing=0)
+        self.setLayout(self._box)
         self._box.addWidget(self.ranking, 2)
         self._box.addWidget(self._stack, 3)
         self.tabs.currentChanged.connect(self._choose_tab)

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from PySide6.QtCore import QSize, Qt, SignalInstance
-from PySide6.QtWidgets import QHBoxLayout, QStackedWidget, QToolButton, QWidget
+from PySide6.QtWidgets import QStackedWidget, QToolButton, QWidget
 
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import Caption, Pane, browser
-from analyzer_gui.panes.controls import halves, offer_tabs, section_tabs, under
+from analyzer_gui.panes.base import Pane
+from analyzer_gui.panes.controls import halves, offer_tabs, pane_bar, section_tabs, under
 from analyzer_gui.panes.summary.findings import findings_text
 from analyzer_gui.panes.summary.tables import gap_listing, idle_listing, rank_listing
 from analyzer_gui.panes.summary.verdict import Verdict
@@ -16,6 +16,7 @@ from analyzer_gui.panes.table import Table
 from analyzer_gui.state.summary import Summary
 from analyzer_gui.state.view import ViewState
 from analyzer_gui.theme import icon
+from analyzer_gui.widgets import Caption, browser
 from trace_store.analysis.explain.model import Example
 from trace_store.units import format_duration
 
@@ -43,12 +44,7 @@ class SummaryPane(Pane):
         for page in (self.findings, self.table, self.what_if):
             self._pages.addWidget(page)
 
-        top = QHBoxLayout()
-        top.setContentsMargins(4, 2, 4, 0)
-        top.setSpacing(10)
-        top.addWidget(self.sections, 0, Qt.AlignmentFlag.AlignVCenter)
-        top.addWidget(self.caption, 1)
-        top.addWidget(self.path)
+        top = pane_bar(self.sections, self.caption, self.path)
         self.box.addWidget(halves(self.verdict, under(top, self._pages), 0.33))
         self.setFocusProxy(self.sections)
         self.sections.currentChanged.connect(lambda: self.invalidate())
@@ -103,7 +99,7 @@ class SummaryPane(Pane):
 
     def _export_path(self) -> Path:
         section = self.sections.tabText(self.sections.currentIndex())
-        return self.document.output_path(section.lower()) if self.document else Path()
+        return self.output_path(section.lower())
 
 
 def _scope(view: ViewState) -> str:

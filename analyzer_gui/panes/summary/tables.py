@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 from analyzer_gui.panes.table import TableColumn
 from analyzer_gui.state.summary import Summary, example_of
 from analyzer_gui.state.times import format_time
-from trace_store.analysis.events import format_share
 from trace_store.analysis.explain.model import Cause, Example, Explanation
 from trace_store.data import TraceData
-from trace_store.units import format_duration
+from trace_store.units import format_duration, format_share
 
 _DURATION, _CAUSE = "88.8 ms ", "Launch overhead  "
 

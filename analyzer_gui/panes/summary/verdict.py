@@ -1,15 +1,14 @@
 """The verdict, and wall time split among its causes."""
 
-from PySide6.QtCore import QEvent, QRectF, Qt
-from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPainterPath, QPaintEvent
-from PySide6.QtWidgets import QLabel, QSizePolicy, QToolTip, QVBoxLayout, QWidget
+from PySide6.QtCore import QPoint, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
+from PySide6.QtWidgets import QLabel, QSizePolicy, QVBoxLayout, QWidget
 
 from analyzer_gui import markup
-from analyzer_gui.panes.base import Caption, browser
 from analyzer_gui.theme import current_theme
-from trace_store.analysis.events import format_share
+from analyzer_gui.widgets import Caption, Pointable, browser
 from trace_store.analysis.explain.model import Explanation, Share, unbroken
-from trace_store.units import format_duration
+from trace_store.units import format_duration, format_share
 
 _BAR_HEIGHT = 14
 
@@ -18,7 +17,7 @@ def cause_dot(cause: str) -> str:
     return f'<span style="color:{current_theme().causes[cause]}">■</span>&nbsp;'
 
 
-class SplitBar(QWidget):
+class SplitBar(Pointable):
     def __init__(self) -> None:
         super().__init__()
         self.split: list[Share] = []
@@ -41,16 +40,12 @@ class SplitBar(QWidget):
                 (stretch := QPainterPath()).addRect(rect)
                 painter.fillPath(stretch.intersected(outline), QColor(current_theme().causes[share.cause]))
 
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent):
-            text = ""
-            for share, rect in self._stretches():
-                if rect.left() <= event.x():
-                    parts = [(markup.escaped(part.name, 60), format_duration(part.time_ns)) for part in share.parts]
-                    text = f"<b>{share.label}</b>&nbsp; {format_duration(share.time_ns)}{markup.table(parts)}"
-            QToolTip.showText(event.globalPos(), text, self)
-            return True
-        return super().event(event)
+    def tip_at(self, point: QPoint) -> str:
+        for share, rect in reversed(self._stretches()):
+            if rect.left() <= point.x():
+                parts = [(markup.escaped(part.name, 60), format_duration(part.time_ns)) for part in share.parts]
+                return f"<b>{share.label}</b>&nbsp; {format_duration(share.time_ns)}{markup.table(parts)}"
+        return ""
 
 
 class Verdict(QWidget):
@@ -63,6 +58,7 @@ class Verdict(QWidget):
         self.scope, self.bar, self.causes = Caption(), SplitBar(), browser("Causes", lambda _: None)
         self.causes.document().setDocumentMargin(0)
         self.causes.setMinimumHeight(20)
+        self.causes.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         box = QVBoxLayout(self)
         box.setContentsMargins(10, 6, 10, 0)
         box.setSpacing(4)
@@ -75,7 +71,7 @@ class Verdict(QWidget):
         self.bar.split = [share for share in explanation.split if share.time_ns]
         self.bar.update()
         rows = "".join(
-            f'<tr><td width="100%" style="white-space:pre">{cause_dot(share.cause)}{share.label}</td>'
+            f'<tr><td width="100%">{cause_dot(share.cause)}{share.label}</td>'
             f'<td align="right" style="white-space:pre">{format_duration(share.time_ns)}</td>'
             f'<td align="right" style="white-space:pre">   {markup.inked(format_share(share.share))}</td></tr>'
             for share in self.bar.split

@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QDoubleSpinBox, QGridLayout, QHBoxLayout, QLabel, 
 
 from analyzer_gui.analyst import Analyst
 from analyzer_gui.document import Document
-from analyzer_gui.panes.base import muted_label
 from analyzer_gui.panes.controls import name_chooser
 from analyzer_gui.state.summary import predict
+from analyzer_gui.widgets import label
 from trace_store.analysis.explain.model import Cause, Explanation, Prediction, in_words
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
@@ -32,14 +32,14 @@ class WhatIf(QWidget):
         self.factor.setKeyboardTracking(False)
         self.factor.setValue(2)
         self.factor.setAccessibleName("How many times as fast")
-        self.answer = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.answer = label(wrap=True)
         question, bars = QHBoxLayout(), QGridLayout()
         for widget in (QLabel("If"), self.subject, QLabel("ran"), self.factor, QLabel("as fast")):
             question.addWidget(widget, 2 * (widget is self.subject))
         question.addStretch(1)
         self._bars = [(QProgressBar(maximum=_STEPS, textVisible=False), QLabel()) for _ in range(2)]
         for line, (title, (bar, time)) in enumerate(zip(("Measured", "Modelled"), self._bars, strict=True)):
-            bars.addWidget(muted_label(title), line, 0)
+            bars.addWidget(label(title, "muted"), line, 0)
             bars.addWidget(bar, line, 1)
             bars.addWidget(time, line, 2, Qt.AlignmentFlag.AlignRight)
         box = QVBoxLayout(self)
@@ -80,9 +80,9 @@ class WhatIf(QWidget):
             self.prediction = found = None
             self.answer.setText(str(error)[:1].upper() + str(error)[1:400])
         times = end - start, found.predicted_ns if found else 0
-        for (bar, label), time in zip(self._bars, times, strict=True):
+        for (bar, shown), time in zip(self._bars, times, strict=True):
             bar.setValue(round(_STEPS * time / max(*times, 1)))
-            label.setText(format_duration(time) if time else "–")
+            shown.setText(format_duration(time) if time else "–")
 
 
 def _subjects(data: TraceData, explanation: Explanation) -> list[tuple[str, str]]:

@@ -1,14 +1,25 @@
-"""Small widgets that the Graphics Monitor and the System Analyzer share."""
+"""Small widgets and layouts that all windows share."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QIcon, QPainter, QPaintEvent
-from PySide6.QtWidgets import QBoxLayout, QLabel, QLayout, QPushButton, QWidget
+from PySide6.QtCore import QEvent, QPoint, QSize, Qt
+from PySide6.QtGui import QAction, QHelpEvent, QIcon, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QSizePolicy,
+    QStackedLayout,
+    QTextBrowser,
+    QToolButton,
+    QToolTip,
+    QWidget,
+)
 
-from analyzer_gui.panes.base import Caption
+from analyzer_gui import markup
 from analyzer_gui.theme import icon
 
 Style = Literal["", "muted", "small", "heading", "strong", "title", "figure", "error", "warning"]
@@ -31,6 +42,79 @@ def show_text(target: QLabel, text: str) -> None:
     """With no text, the label takes no room."""
     target.setText(text)
     target.setVisible(bool(text))
+
+
+class Caption(QLabel):
+    """A label that is elided rather than making its pane wider."""
+
+    def __init__(self, text: str = "", style: str = "muted") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setObjectName(style)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.setText(text)
+
+    def setText(self, text: str) -> None:
+        super().setText(" ".join(text.splitlines()))
+        self.setToolTip(markup.tooltip(text) if text else "")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.contentsRect().width())
+            painter.drawText(self.contentsRect(), Qt.AlignmentFlag.AlignVCenter, text)
+
+
+def tool_button(action: QAction) -> QToolButton:
+    button = QToolButton()
+    button.setIconSize(QSize(16, 16))
+    button.setDefaultAction(action)
+    return button
+
+
+def browser(name: str, follow_link: Callable[[int], None]) -> QTextBrowser:
+    """For rich text whose links are like "#12"."""
+    text = QTextBrowser(openLinks=False)
+    text.setAccessibleName(name)
+    text.document().setDocumentMargin(8)
+    text.anchorClicked.connect(lambda address: follow_link(int(address.fragment())))
+    return text
+
+
+class Explained(QWidget):
+    """Shows a widget, or else the reason why there is nothing to show."""
+
+    def __init__(self, content: QWidget) -> None:
+        super().__init__()
+        self.reason = label("", "muted")
+        self.reason.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.reason.setWordWrap(True)
+        self.reason.setMargin(10)
+        self._stack = QStackedLayout(self)
+        self._stack.addWidget(content)
+        self._stack.addWidget(self.reason)
+
+    def explain(self, reason: str) -> None:
+        """An empty reason shows the widget."""
+        self.reason.setText(reason)
+        self._stack.setCurrentIndex(int(bool(reason)))
+
+
+def mark_invalid(field: QWidget, is_invalid: bool) -> None:
+    field.setProperty("invalid", is_invalid)
+    field.style().polish(field)
+
+
+class Pointable(QWidget):
+    """Its tooltip depends on where the pointer is."""
+
+    def tip_at(self, point: QPoint) -> str:
+        """Markup, or nothing."""
+        raise NotImplementedError
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QHelpEvent):
+            QToolTip.showText(event.globalPos(), self.tip_at(event.pos()), self)
+            return True
+        return super().event(event)
 
 
 class Picture(QWidget):

@@ -103,7 +103,8 @@ def test_more_parts_than_the_usual_limit_on_open_files(tmp_path):
     for rank in range(1, 220):
         os.link(tmp_path / "0.gpulane", tmp_path / f"{rank}.gpulane")
     subprocess.run(["sh", "-c", 'ulimit -Sn 200; "$0" merge . -o all.gpulane', GPULANE], cwd=tmp_path, check=True)
-    assert len(set(gpulane.open(tmp_path / "all.gpulane").commands().pid)) == 220
+    pids = gpulane.open(tmp_path / "all.gpulane").commands().pid
+    assert pids.nunique() == 220 and pids.max() < 2**31
 
 
 def test_refusals_lose_nothing(tmp_path):

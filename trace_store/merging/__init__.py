@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +71,9 @@ def _distinct_pids(parts: Sequence[Part]) -> list[_Pids]:
     for part in parts:
         own = {0: 0}
         for pid in sorted({track.pid for track in part.data.tracks} - {0}):
-            own[pid] = next(free for free in count(pid, _PID_STEP) if free not in taken)
+            # Tables keep pids in 32 bits.
+            choices = chain([pid], range(max(pid, 0) + _PID_STEP, 2**31, _PID_STEP), count(_PID_STEP // 2))
+            own[pid] = next(free for free in choices if free not in taken)
             taken.add(own[pid])
         renumbered.append(own)
     return renumbered
@@ -153,9 +155,8 @@ def _diagnostics(parts: Sequence[Part], placements: list[Placement]) -> Iterator
             sayers[msgspec.json.encode(msgspec.structs.replace(found, span=span))].append(part.name)
     for text, names in sayers.items():
         found = msgspec.json.decode(text, type=Diagnostic)
-        listed = ", ".join(names[:_NAMED_PARTS]) + f" and {len(names) - _NAMED_PARTS} more" * (
-            len(names) > _NAMED_PARTS
-        )
+        others = len(names) - _NAMED_PARTS
+        listed = ", ".join(names[:_NAMED_PARTS]) + f" and {others} more" * (others > 0)
         found.message = f"{found.message.removesuffix('.')} ({'every part' if len(names) == len(parts) else listed})."
         yield found
 

@@ -13,6 +13,8 @@ from trace_store.errors import GpulaneError
 if TYPE_CHECKING:
     from trace_store.data import TraceData
 
+_LONG = 100_000_000  # events, which take some ten seconds
+
 
 def explain(
     file: Annotated[Path, Argument(metavar="FILE", help="A trace in any format that gpulane reads.")],
@@ -42,6 +44,7 @@ def explain(
     from collectors.loading import load
     from gpulane import explanation_report
     from trace_store.analysis import explain as analysis
+    from trace_store.analysis.explain.pieces import slices_between
     from trace_store.output import check_output
 
     if json and html:
@@ -54,6 +57,8 @@ def explain(
     data = load(file)
     span = quantities.time_range(start, end, data.start_ns, data.end_ns)
     span = span if frame is None else _frame(data, frame, frame_delimiter)
+    if (count := slices_between(data, *span)) > _LONG:
+        say(f"working through {count:,} events; --from and --to choose a part, which is quicker")
     prediction = analysis.what_if(data, speedups, *span) if speedups else None
     explanation = analysis.explain(data, *span, frame_delimiter, with_path=False).explanation
     if json:

@@ -214,10 +214,7 @@ def test_one_call_that_stalls_is_not_the_cost_of_many_launches(tmp_path):
         thread.enqueue(queue, "kernel", 40 * US)
     thread.finish(queue)
     thread.call("clReleaseEvent", 60 * MS)
-    thread.enqueue(queue, "kernel", 40 * US)
-    assert [one.title for one in explain(machine.save()).explanation.findings] == [
-        "The device waits for clReleaseEvent"
-    ]
+    assert not explain(machine.save()).explanation.findings
 
 
 def test_paused_time_and_instrumented_launches_are_told(tmp_path):

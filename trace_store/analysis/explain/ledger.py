@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.lookups import command_extent
 from trace_store.analysis.explain.model import Cause
 from trace_store.analysis.explain.roles import Role, named, roles_of
-from trace_store.analysis.explain.scene import Scene, command_extent
+from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.spans import order_of, sums
 from trace_store.analysis.explain.trail import Tally, Trail, Walk
 from trace_store.arrays import joined
@@ -73,13 +74,12 @@ class Ledger:
         return trail
 
     def _count(self, scene: Scene) -> None:
-        own = scene.data.start[scene.row] >= scene.start_ns if scene.start_ns > self.start_ns else True  # each once
         self.counts.update(
             commands=scene.count,
             untimed=scene.untimed,
-            kernels=int(np.count_nonzero(scene.is_kernel & own)),
-            unlinked=int(np.count_nonzero((scene.thread == NO_TRACK) & own)),
-            instrumented=int(np.count_nonzero(scene.instrumented & own)),
+            kernels=int(np.count_nonzero(scene.is_kernel)),
+            unlinked=int(np.count_nonzero(scene.thread == NO_TRACK)),
+            instrumented=int(np.count_nonzero(scene.instrumented)),
             calls=sum(len(thread.row) for thread in scene.threads.values()),
             preempted_ns=scene.time_in_state("Preempted"),
             running_ns=scene.time_in_state("Running"),

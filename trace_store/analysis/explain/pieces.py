@@ -17,7 +17,7 @@ Prepared = TypeVar("Prepared")
 MOST_SLICES = 1 << 21
 _AHEAD = 2
 _SAMPLES = 64  # of each piece's slices, to find its edges by
-_MOST_LANES = 1 << 11  # each lane costs time in each piece, so more than these make the pieces larger
+_MOST_LANES = 1 << 13  # each lane costs time in each piece, so more than these make the pieces larger
 
 
 def slices_between(data: TraceData, start_ns: int, end_ns: int) -> int:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trace_store.analysis.explain.graph import Graph
+from trace_store.analysis.explain.lookups import ancestor
 from trace_store.analysis.explain.model import Cause, Rank
 from trace_store.analysis.explain.roles import named
-from trace_store.analysis.explain.scene import Scene, ancestor
+from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.trail import OWN_CODE, Walk
 from trace_store.analysis.explain.verdict import split_of
 from trace_store.data import TraceData

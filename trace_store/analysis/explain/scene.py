@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from trace_store.analysis.explain.model import Cause, Example
+from trace_store.analysis.explain.lookups import ancestor, first_starts, has_arguments, queue_lanes, sizes, timed_rows
+from trace_store.analysis.explain.model import Cause
 from trace_store.analysis.explain.roles import CAUSE_OF_ROLE, Role, named, roles_of
 from trace_store.analysis.explain.spans import (
     NONE,
@@ -37,7 +37,6 @@ _CAUSE_OF_CATEGORY = np.array(
     [Cause.TRANSFERS if c in TRANSFERS else Cause.LAUNCHES if c in _BOOKKEEPING else Cause.KERNELS for c in Category],
     np.uint8,
 )
-_known_starts: WeakKeyDictionary[TraceData, Ints] = WeakKeyDictionary()
 
 
 class Onward(NamedTuple):
@@ -75,17 +74,6 @@ class Thread:
         return np.where(self.enqueued[at] == times, self.commands[at], -1)
 
 
-def has_arguments(data: TraceData) -> bool:
-    """Other tools' files have calls' arguments only as text, if at all."""
-    return any(data.manifest.layouts)
-
-
-def ancestor(data: TraceData, track: int, role: str) -> int:
-    while track != NO_TRACK and data.tracks[track].role != role:
-        track = data.tracks[track].parent
-    return track
-
-
 class Scene:
     """Commands lie lane after lane and are known by their index. Those without times are left out."""
 
@@ -94,7 +82,7 @@ class Scene:
         self.roles = roles_of(data)
         self.has_arguments = has_arguments(data)
         chosen = [number for number in tracks or range(len(data.tracks)) if data.lanes(number)]
-        self._queue_lanes = _queue_lanes(data, chosen)
+        self._queue_lanes = queue_lanes(data, chosen)
         threads = [number for number in chosen if data.tracks[number].role == "thread"]
         self.threads = {track: self._read_thread(track) for track in threads}
         self._read_commands()
@@ -207,7 +195,7 @@ class Scene:
         np.minimum.at(first, self.shape, self.start)
         found = np.flatnonzero((self.start == first[self.shape]) & self.is_kernel)
         if self.start_ns > data.start_ns:
-            found = found[_first_starts(data)[self.name[found]] >= self.start_ns]
+            found = found[first_starts(data)[self.name[found]] >= self.start_ns]
         return found
 
     @cached_property
@@ -237,8 +225,7 @@ class Scene:
             within = np.minimum(end[long], self.end_ns) - np.maximum(start[long], self.start_ns)
             cause[long[(role == Role.WAIT) & (within > _IDLE_WAIT_NS)]] = Cause.HOST
             if len(launches := long[(role == Role.LAUNCH) & (end[long] - start[long] > COMPILING_NS)]):
-                is_first = np.isin(start[launches], self.call[self.first_launches])
-                cause[launches] = np.where(is_first, Cause.BUILDS, Cause.HOST)  # fewer launches would not save it
+                cause[launches[np.isin(start[launches], self.call[self.first_launches])]] = Cause.BUILDS
             if self.start_ns == data.start_ns and not self.has_arguments:
                 # CUDA and HIP start in whichever call comes first.
                 early = (end[long] <= self.first_enqueue_ns) & (end[long] - start[long] > COMPILING_NS)
@@ -342,66 +329,9 @@ class Scene:
         if self.end_ns in self.end[self.lane_last]:
             return None
         for lane in self._queue_lanes:
-            after = _timed(
+            after = timed_rows(
                 data, slice(rows_touching(data, lane, self.end_ns, self.end_ns).stop, data.lane_first[lane + 1])
             )
             if after and NO_TIME < data.call[after[0]] < self.end_ns:
                 found.append(after[0])
         return Onward.by_command(data, min(found, key=lambda row: data.start[row])) if found else None
-
-
-def _queue_lanes(data: TraceData, tracks: Iterable[int]) -> list[int]:
-    queues = [number for number in tracks if data.tracks[number].kind == "queue" and data.lanes(number)]
-    # An engine's packets repeat what its queues ran, so they serve only where there is nothing else.
-    queues = [number for number in queues if data.tracks[number].role != "engine"] or queues
-    return [lane for queue in queues for lane in data.lanes(queue)]
-
-
-def _timed(data: TraceData, rows: slice) -> tuple[int, int] | None:
-    """The first and the last of one lane's rows that take any time."""
-    busy = data.busy[rows.start : rows.stop + 1]
-    if busy[0] == busy[-1]:
-        return None
-    first, last = busy.searchsorted(busy[0], "right"), busy.searchsorted(busy[-1])
-    return int(rows.start + first - 1), int(rows.start + last - 1)
-
-
-def command_extent(data: TraceData, start_ns: int, end_ns: int) -> tuple[int, int]:
-    """From the first command's start in a range to the last one's end. Without any, both are the range's end."""
-    lanes = _queue_lanes(data, range(len(data.tracks)))
-    found = [rows for lane in lanes if (rows := _timed(data, rows_touching(data, lane, start_ns, end_ns)))]
-    start = min((int(data.start[first]) for first, _ in found), default=end_ns)
-    return max(start, start_ns), min(max((int(data.end(last)) for _, last in found), default=end_ns), end_ns)
-
-
-def example_at(data: TraceData, row: int, start_ns: int | None = None, end_ns: int | None = None) -> Example:
-    """A slice, and the range around it if that is wider."""
-    start, end = int(data.start[row]), int(data.end(row))
-    return Example(
-        start_ns=start if start_ns is None else min(start, int(start_ns)),
-        end_ns=max(end, start + 1, end if end_ns is None else int(end_ns)),
-        track=int(data.track_of(row)),
-        row=int(row),
-    )
-
-
-def _first_starts(data: TraceData) -> Ints:
-    """By name id, when a command of that name first ran."""
-    if data not in _known_starts:
-        first = np.full(len(data.names), data.end_ns)
-        for block in blocks(data.command_count, 1 << 22):
-            np.minimum.at(first, data.name[block], data.start[block])
-            data.release_pages()
-        _known_starts[data] = first
-    return _known_starts[data]
-
-
-def sizes(data: TraceData, offsets: Array, name: str) -> Ints:
-    """Three columns of a recorded global or local size. A dimension that was not given is -1."""
-    layouts, found = data.manifest.layouts, np.full((len(offsets), 3), -1)
-    offsets = offsets.astype(np.int64)
-    for layout, own in grouped(np.arange(len(offsets)), data.details.words[offsets] & 0xFFFFFFFF):
-        if name in (names := [known.name for known in layouts[layout]]):
-            word = 1 + sum(3 if known.type == "size3" else 1 for known in layouts[layout][: names.index(name)])
-            found[own] = data.details.words[offsets[own, None] + word + np.arange(3)]
-    return found

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import cast
 
 from trace_store.analysis.explain.ledger import Ledger
+from trace_store.analysis.explain.lookups import has_arguments
 from trace_store.analysis.explain.model import Bound, Cause, Part, Rank, Share
-from trace_store.analysis.explain.scene import has_arguments
 from trace_store.analysis.explain.trail import OWN_CODE, Tally
 from trace_store.units import counted, format_duration
 

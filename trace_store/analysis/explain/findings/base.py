@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trace_store.analysis.explain.ledger import WORTH_OF_WORK, Ledger, is_worth, work_of
+from trace_store.analysis.explain.lookups import example_at
 from trace_store.analysis.explain.model import Example, Figure, Finding
-from trace_store.analysis.explain.scene import example_at
 from trace_store.analysis.explain.spans import sums
 from trace_store.analysis.explain.trail import Trail
 from trace_store.data import TraceData

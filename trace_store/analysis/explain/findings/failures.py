@@ -7,8 +7,8 @@ import numpy as np
 
 from trace_store.analysis.explain.findings.base import where
 from trace_store.analysis.explain.ledger import Ledger
+from trace_store.analysis.explain.lookups import example_at
 from trace_store.analysis.explain.model import Finding
-from trace_store.analysis.explain.scene import example_at
 from trace_store.analysis.explain.spans import NONE, blocks, order_of
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_store.analysis.explain.findings.base import Lead, Study, figure, sample, where
+from trace_store.analysis.explain.lookups import sizes
 from trace_store.analysis.explain.model import Cause, Example, Figure, Finding
-from trace_store.analysis.explain.scene import sizes
 from trace_store.analysis.explain.spans import picked, sums
 from trace_store.analysis.metrics import Reading, kernel_metrics
 from trace_store.device_metrics import METRICS

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from trace_store.analysis.explain.findings.base import Lead, Study, figure, sample, where
+from trace_store.analysis.explain.lookups import example_at
 from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role, names_of
-from trace_store.analysis.explain.scene import example_at
+from trace_store.analysis.explain.scene import COMPILING_NS
 from trace_store.analysis.explain.spans import NONE, Spans, blocks, picked, search
 from trace_store.analysis.explain.trail import OWN_CODE
 from trace_store.analysis.explain.turns import turns_of
@@ -77,7 +78,7 @@ def tiny_kernels(study: Study) -> Iterator[Lead]:
     if len(tiny) < _FEWEST_TINY:
         return
     calls = sum(trail.tally[Cause.LAUNCHES, name] for name in names_of(study.data, Role.LAUNCH))
-    calls = calls * len(tiny) // int(np.count_nonzero(scene.cause != Cause.TRANSFERS))
+    calls = max(0, calls - _stalled(study)) * len(tiny) // int(np.count_nonzero(scene.cause != Cause.TRANSFERS))
     lags = trail.overhead[tiny] * (study.graph.lag_cause[tiny] == Cause.LAUNCHES)
     saving = calls + int(lags.sum() + trail.running[tiny][scene.cause[tiny] == Cause.LAUNCHES].sum())
     if not study.is_worth(saving):
@@ -101,6 +102,18 @@ def tiny_kernels(study: Study) -> Iterator[Lead]:
         )
 
     yield Lead(finding, (saving, len(tiny)))
+
+
+def _stalled(study: Study) -> int:
+    """The path's launch overhead in single calls so long that fewer launches would not have saved it."""
+    scene, total = study.scene, 0
+    for thread in scene.threads.values():
+        long = np.flatnonzero(thread.end - thread.start > COMPILING_NS)
+        cause = scene.cause_of_calls(thread.name[long], thread.start[long], thread.end[long])
+        total += int(
+            study.trail.time_in(thread.row[long[(thread.role[long] == Role.LAUNCH) & (cause == Cause.LAUNCHES)]]).sum()
+        )
+    return total
 
 
 def host_code(study: Study) -> Iterator[Lead]:

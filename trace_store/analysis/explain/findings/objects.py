@@ -8,8 +8,9 @@ import numpy as np
 
 from trace_store.analysis.explain.findings.base import Lead, Study, figure, sample
 from trace_store.analysis.explain.ledger import Ledger
+from trace_store.analysis.explain.lookups import ancestor, example_at
 from trace_store.analysis.explain.model import Cause, Example, Finding
-from trace_store.analysis.explain.scene import Scene, ancestor, example_at
+from trace_store.analysis.explain.scene import Scene
 from trace_store.analysis.explain.spans import NONE
 from trace_store.arrays import Lookup
 from trace_store.data import TraceData

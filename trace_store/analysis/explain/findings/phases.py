@@ -8,9 +8,9 @@ import numpy as np
 from trace_store.analysis.explain.findings.base import figure
 from trace_store.analysis.explain.findings.objects import field_of, processes_of, succeeded
 from trace_store.analysis.explain.ledger import Ledger, is_worth, time_of, work_of
+from trace_store.analysis.explain.lookups import ancestor, example_at
 from trace_store.analysis.explain.model import Cause, Example, Finding
 from trace_store.analysis.explain.roles import Role, names_of
-from trace_store.analysis.explain.scene import ancestor, example_at
 from trace_store.analysis.explain.trail import OWN_CODE
 from trace_store.model import DELAY
 from trace_store.units import counted, format_duration

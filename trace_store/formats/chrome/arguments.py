@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,15 +16,26 @@ from trace_store.writer import TraceWriter
 _SHORTEST = len('{"":0}')  # anything shorter is empty, or null
 
 
-def pack(texts: list[msgspec.Raw], wanted: Array) -> tuple[Ints, Ints]:
-    """Entries for those that are wanted and not empty, and each one's offset, or -1."""
+class Gathered(NamedTuple):
+    """Events' args, each after one other character."""
+
+    text: bytes
+    sizes: Ints
+
+
+def gathered(texts: list[msgspec.Raw]) -> Gathered:
     sizes = ints([*map(len, texts)])
     for index in np.flatnonzero(sizes > 2 * MOST_NESTING).tolist():
         check_nesting(bytes(texts[index]))
-    offsets = np.full(len(texts), -1)
-    kept = np.flatnonzero(wanted & (sizes >= _SHORTEST))
-    firsts = offsets_of(sizes + 1)[kept] + 1  # in a list, each comes after a bracket or a comma
-    words, offsets[kept] = json_entries(msgspec.json.encode(texts), firsts, sizes[kept])
+    return Gathered(msgspec.json.encode(texts)[:-1], sizes)
+
+
+def pack(parts: list[Gathered], wanted: Array) -> tuple[Ints, Ints]:
+    """Entries for those that are wanted and not empty, and each one's offset, or -1."""
+    sizes = np.concatenate([part.sizes for part in parts])
+    offsets, kept = np.full(len(sizes), -1), np.flatnonzero(wanted & (sizes >= _SHORTEST))
+    firsts = offsets_of(sizes + 1)[kept] + 1
+    words, offsets[kept] = json_entries(b"".join(part.text for part in parts), firsts, sizes[kept])
     return words, offsets
 
 

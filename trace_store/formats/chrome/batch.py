@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from trace_store.arrays import ints
-from trace_store.formats.chrome.arguments import pack
+from trace_store.formats.chrome.arguments import Gathered, gathered, pack
 from trace_store.formats.chrome.events import (
     Event,
     LateEvent,
@@ -90,6 +90,13 @@ class Batch:
         return Batch(self.phases[:0], self.kinds[:0], self.times[:0], 0, new_pairs=self.new_pairs)
 
 
+class Piece(NamedTuple):
+    """A part of a batch, whose details are not packed yet."""
+
+    batch: Batch
+    args: Gathered
+
+
 class Encoder:
     """Makes pieces of events, and batches of pieces. Each batch lists only its new pairs, so take them in order."""
 
@@ -98,28 +105,29 @@ class Encoder:
         self._pairs = {name: Pairs() for name in ("labels", "threads", "series")}
         self._sent = dict.fromkeys(self._pairs, 0)
 
-    def batch(self, pieces: list[Batch]) -> Batch:
-        whole = {
-            name: np.concatenate([getattr(piece, name) for piece in pieces])
-            for name in ("phases", "kinds", "times", "heap")
-        }
-        batch = Batch(whole["phases"], whole["kinds"], whole["times"], sum(piece.understood for piece in pieces))
-        batch.heap, batch.numbers = whole["heap"], _joined(piece.numbers for piece in pieces)
-        for kind in sorted({kind for piece in pieces for kind in piece.by_kind}):
-            batch.by_kind[kind] = _joined(piece.by_kind.get(kind, {}) for piece in pieces)
-        details, events, words = [], 0, 0
-        for piece in pieces:
-            batch.flaws.update(piece.flaws)
-            batch.metadata += piece.metadata
-            batch.own_details |= {events + index: entry for index, entry in piece.own_details.items()}
-            details.append(piece.details + (piece.details >= 0) * words)
-            events, words = events + len(piece.kinds), words + len(piece.heap)
-        batch.details = np.concatenate(details)
+    def batch(self, pieces: list[Piece]) -> Batch:
+        parts = [piece.batch for piece in pieces]
+        phases, kinds, times = map(
+            np.concatenate, zip(*((part.phases, part.kinds, part.times) for part in parts), strict=True)
+        )
+        batch = Batch(phases, kinds, times, sum(part.understood for part in parts))
+        batch.numbers = _joined(part.numbers for part in parts)
+        for kind in sorted({kind for part in parts for kind in part.by_kind}):
+            batch.by_kind[kind] = _joined(part.by_kind.get(kind, {}) for part in parts)
+        first = 0
+        for part in parts:
+            batch.flaws.update(part.flaws)
+            batch.metadata += part.metadata
+            batch.own_details |= {first + index: entry for index, entry in part.own_details.items()}
+            first += len(part.kinds)
+        detailed = kinds <= Kind.INSTANT
+        detailed[list(batch.own_details)] = False
+        batch.heap, batch.details = pack([piece.args for piece in pieces], detailed)
         for name, pairs in self._pairs.items():
             batch.new_pairs[name], self._sent[name] = pairs.in_order[self._sent[name] :], len(pairs.in_order)
         return batch
 
-    def piece(self, events: list[Event]) -> Batch:
+    def piece(self, events: list[Event]) -> Piece:
         phases = _phases([event.ph for event in events])
         kinds = _KIND_OF_CODE[phases]
         times = nanoseconds([event.ts for event in events])
@@ -142,13 +150,10 @@ class Encoder:
                 batch.by_kind[kind] = _no_flows(np.count_nonzero(kinds == kind))
             else:
                 batch.by_kind[kind] = self._of_kind(kind, picked(events, kinds == kind), batch)
-        detailed = kinds <= Kind.INSTANT
         if self._own:
-            stated = ((index, events[index].gpulane_detail) for index in np.flatnonzero(detailed).tolist())
-            batch.own_details = {index: entry for index, entry in stated if entry}
-            detailed[list(batch.own_details)] = False
-        batch.heap, batch.details = pack([event.args for event in events], detailed)
-        return batch
+            detailed = np.flatnonzero(kinds <= Kind.INSTANT).tolist()
+            batch.own_details = {index: entry for index in detailed if (entry := events[index].gpulane_detail)}
+        return Piece(batch, gathered([event.args for event in events]))
 
     def _of_kind(self, kind: Kind, events: list[Event], batch: Batch) -> dict[str, Array]:
         match kind:

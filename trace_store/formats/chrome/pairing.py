@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -60,10 +61,13 @@ def _paired(table: Array, source: Source) -> tuple[Array, Array, Array]:
 
 
 def _with_last(blocks: Iterator[Array]) -> Iterator[tuple[Array, bool]]:
-    block = next(blocks)
-    for following in blocks:
-        yield block, False
-        block = following
+    """Another thread reads and sorts the next block meanwhile."""
+    block, following = next(blocks), next(blocks, None)
+    with ThreadPoolExecutor(1) as reader:
+        while following is not None:
+            coming = reader.submit(next, blocks, None)
+            yield block, False
+            block, following = following, coming.result()
     yield block, True
 
 

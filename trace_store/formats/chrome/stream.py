@@ -60,7 +60,7 @@ class EventStream:
         with ExitStack() as cleanup:
             idle: deque[LocalWorker | Worker] = deque()
             if self._source.likely_size >= PARALLEL_BYTES and (cores := len(os.sched_getaffinity(0))) > 1:
-                for _ in range(min(cores + 1, _MOST_WORKERS)):
+                for _ in range(min(cores, _MOST_WORKERS)):
                     idle.append(worker := Worker(own))
                     cleanup.callback(worker.close)
             else:

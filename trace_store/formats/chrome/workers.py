@@ -13,7 +13,7 @@ from contextlib import suppress
 from io import BufferedIOBase
 
 from trace_store.errors import GpulaneError
-from trace_store.formats.chrome.batch import Batch, Encoder
+from trace_store.formats.chrome.batch import Batch, Encoder, Piece
 from trace_store.formats.chrome.events import QUICKEST_FIRST, TooLate, decoded_list
 from trace_store.formats.chrome.structure import GAP, Refusal
 
@@ -44,7 +44,7 @@ class LocalWorker:
                 start = stop
         return self.encoder.batch(pieces) if start == len(text) else None
 
-    def _piece(self, text: memoryview) -> Batch | None:
+    def _piece(self, text: memoryview) -> Piece | None:
         for place, kind in enumerate(self._kinds):
             with suppress(Refusal, TooLate):  # the careful way meets a refusal again
                 if events := decoded_list(text, kind):

@@ -41,7 +41,8 @@ class Raster(Surface):
             for band in item.row.bands_between(item.clip - item.y, limit - item.y)
         ]
         self._paint_backdrop(placed, grid_times)
-        self._path = PathPainter(self, summary) if (summary := self.view.highlighted) else None
+        summary = self.view.highlighted
+        self._path = PathPainter(self, summary) if summary and len(summary.path) else None
         self._read_lanes(strips)
         self._queues: dict[int, WaitingCells] = {}
         for strip in strips:

@@ -181,6 +181,17 @@ def test_the_path_is_drawn_with_tracks_folded_and_at_any_zoom(explained):
         assert (pixels_of(ui.lanes) == ui.paints.causes[Cause.KERNELS]).any()
 
 
+def test_a_range_too_long_for_its_path_has_the_rest_and_dims_nothing(explained, monkeypatch):
+    monkeypatch.setattr("analyzer_gui.state.summary.MOST_DRAWN", 10)
+    ui = explained()
+    ui.document.show_path(True)
+    ui.qtbot.waitUntil(lambda: ui.timeline.path_line[1].y() > 0)
+    assert ui.pixel(ui.at(MAIN, 39)) == ui.fill_of("clFinish")
+    assert "select at most 10 events" in ui.window.summary.findings.toPlainText()
+    turn_to(ui, "Idle")
+    assert cells(ui.window.summary.table, "idle_ns")
+
+
 def test_a_screenshot_waits_for_the_summary(start, steps, monkeypatch):
     monkeypatch.setattr("analyzer_gui.background._worker", None)
     document = start().window.tabs.show_trace(steps, TraceData.open(steps)).document

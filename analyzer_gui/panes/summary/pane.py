@@ -68,7 +68,7 @@ class SummaryPane(Pane):
             self.body.explain(document.summary_problem or (waiting if len(document.data.start) else empty))
             return
         explanation = summary.explanation
-        offered = {"Findings": True, "Idle": bool(summary.gaps), "Gaps": bool(summary.gaps)}
+        offered = {"Findings": True, "Idle": bool(explanation.devices), "Gaps": bool(summary.gaps)}
         offered |= {"Ranks": bool(explanation.ranks), "What if": bool(document.data.command_count)}
         offer_tabs(self.sections, [title for title, wanted in offered.items() if wanted])
         if self._shown != (wanted := (summary, self.sections.tabText(self.sections.currentIndex()))):

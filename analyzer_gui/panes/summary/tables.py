@@ -79,6 +79,8 @@ def rank_listing(explanation: Explanation) -> Listing:
         _numbers(
             "excess", "Against the mean", [(own - mean) / max(mean, 1) for own in work], "{:+.0%}".format, "+888%"
         ),
+        _numbers("host_ns", "Host code", [rank.host_ns for rank in ranks], format_duration, _DURATION),
+        _numbers("waiting_ns", "Waiting", [rank.waiting_ns for rank in ranks], format_duration, _DURATION),
     ]
     whole = {"start_ns": explanation.start_ns, "end_ns": explanation.end_ns}
     caption = f"The busiest has {most / mean:.2f} times the mean" if mean else ""

@@ -20,7 +20,7 @@ from trace_store.data import TraceData
 if TYPE_CHECKING:
     from analyzer_gui.window import Window
 
-_LARGE, _EXPORTED = 10_000_000, 200_000
+_LARGE, _EXPORTED = 10_000_000, 2_000_000
 _WAYS = "window, command line, API"
 
 

@@ -49,6 +49,9 @@ def write_parquet(table: Iterator[Block], path: Path) -> None:
         return pa.array([text or None for text in used] if column.optional else used, pa.string()).take(places)
 
     batches = (pa.record_batch({field: converted(column) for field, column in block.items()}) for block in table)
-    with path.open("wb") as file, pq.ParquetWriter(file, next(batches).schema, compression="zstd") as writer:
+    schema = next(batches).schema
+    repeating = [field for field in schema.names if not field.endswith("_ns")]
+    options = {"compression": "zstd", "use_dictionary": repeating}
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         while group := list(islice(batches, _ROW_GROUP_BLOCKS)):
             writer.write_table(pa.Table.from_batches(group))

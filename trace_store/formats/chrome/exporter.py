@@ -3,6 +3,7 @@
 import gzip
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
@@ -26,17 +27,22 @@ _encode = msgspec.json.encode
 
 def write_json(data: TraceData, path: Path, progress: Progress) -> None:
     with path.open("wb") as file:
-        file.writelines(_text(data, path.parent, progress))
+        _write(data, file.write, path.parent, progress)
 
 
 def write_json_gz(data: TraceData, path: Path, progress: Progress) -> None:
     with path.open("wb") as file, gzip.GzipFile("", "wb", compresslevel=2, fileobj=file, mtime=0) as packed:
-        packed.writelines(_text(data, path.parent, progress))
+        _write(data, packed.write, path.parent, progress)
 
 
-def _text(data: TraceData, folder: Path, progress: Progress) -> Iterator[bytes]:
-    with tempfile.TemporaryFile(dir=folder) as scratch:
-        yield from _Exporter(data, scratch, progress).text()
+def _write(data: TraceData, write: Callable[[bytes], int], folder: Path, progress: Progress) -> None:
+    """Another thread packs and writes each text while the next is made."""
+    with tempfile.TemporaryFile(dir=folder) as scratch, ThreadPoolExecutor(1) as thread:
+        written = thread.submit(write, b"")
+        for text in _Exporter(data, scratch, progress).text():
+            written.result()
+            written = thread.submit(write, text)
+        written.result()
 
 
 def _spelled(spell: Callable[[int], bytes], ids: Array) -> Array:
@@ -83,6 +89,10 @@ class _Exporter:
         pid, tid = self._threads.pids[track], self._threads.tids[track][layer]
         return {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": args}
 
+    def _overlap_thread(self, track: int, layer: int) -> bytes:
+        args = {"name": f"{self._threads.names[track]} (overlap {layer})", own.TRACK_ARG: track}
+        return b",\n" + _encode(self._thread_name(track, layer, args))
+
     def _label(self, name: int, cat: str = "") -> bytes:
         cat = cat or Category(self._data.categories[name]).label
         return b'"cat":"%s","name":%s' % (cat.encode(), _encode(self._data.names[name]))
@@ -108,9 +118,8 @@ class _Exporter:
             for rows, layers in layered(data, track, self._shift_ns):
                 known = len(self._threads.tids[track])
                 tids = self._threads.assign(track, rows, layers)
-                for layer in range(known, len(self._threads.tids[track])):
-                    args = {"name": f"{self._threads.names[track]} (overlap {layer})", own.TRACK_ARG: track}
-                    yield b",\n" + _encode(self._thread_name(track, layer, args))
+                if added := range(known, len(self._threads.tids[track])):
+                    yield b"".join(self._overlap_thread(track, layer) for layer in added)
                 extras = self._extras(rows) if rows[0] < data.command_count else ()
                 yield text_rows(
                     b',\n{"ph":"X",', self._labels(data.name[rows]), b',"pid":%d,"tid":' % self._pids[track], tids,

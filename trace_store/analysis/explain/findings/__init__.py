@@ -10,6 +10,7 @@ from trace_store.analysis.explain.findings.imbalance import imbalance
 from trace_store.analysis.explain.ledger import Ledger, is_worth
 from trace_store.analysis.explain.model import Finding, Rank
 from trace_store.analysis.explain.trail import Trail
+from trace_store.analysis.explain.turns import Turns
 
 # The more particular come first, since time that one has counted is not counted again.
 _OF_EACH_PIECE = [
@@ -37,8 +38,8 @@ class Findings:
         self._ledger = ledger
         self._leads: dict[object, list[Lead]] = defaultdict(list)
 
-    def add(self, trail: Trail) -> None:
-        study = Study(trail, self._ledger)
+    def add(self, trail: Trail, turns: list[Turns]) -> None:
+        study = Study(trail, turns, self._ledger)
         for check in _OF_EACH_PIECE if trail.scene.count else ():
             for lead in check(study):
                 self._leads[check, lead.key].append(lead)

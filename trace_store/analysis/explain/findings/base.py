@@ -10,6 +10,7 @@ from trace_store.analysis.explain.lookups import example_at
 from trace_store.analysis.explain.model import Example, Figure, Finding
 from trace_store.analysis.explain.spans import sums
 from trace_store.analysis.explain.trail import Trail
+from trace_store.analysis.explain.turns import Turns
 from trace_store.data import TraceData
 from trace_store.model import Array, Ints
 
@@ -31,9 +32,9 @@ class Lead(NamedTuple):
 class Study:
     """One piece of the range."""
 
-    def __init__(self, trail: Trail, ledger: Ledger) -> None:
+    def __init__(self, trail: Trail, turns: list[Turns], ledger: Ledger) -> None:
         self.trail, self.graph, self.scene, self.data = trail, trail.graph, trail.scene, trail.scene.data
-        self.ledger, self.work_ns = ledger, work_of(trail.tally)
+        self.turns, self.ledger, self.work_ns = turns, ledger, work_of(trail.tally)
         # What earlier findings have counted, so that later ones do not promise the same time again.
         self.blamed = np.zeros(self.scene.count, bool)
         self.blamed_host_ns = 0

@@ -13,7 +13,6 @@ from trace_store.analysis.explain.roles import Role, names_of
 from trace_store.analysis.explain.scene import COMPILING_NS
 from trace_store.analysis.explain.spans import NONE, Spans, blocks, picked, search
 from trace_store.analysis.explain.trail import OWN_CODE
-from trace_store.analysis.explain.turns import turns_of
 from trace_store.analysis.explain.verdict import percent
 from trace_store.arrays import expand_ranges
 from trace_store.units import format_duration
@@ -34,7 +33,7 @@ _WAKE_UP = (
 
 def blocking(study: Study) -> Iterator[Lead]:
     scene, trail = study.scene, study.trail
-    on_path = [turns for turns in turns_of(study.graph) if turns.thread.track in trail.stretches]
+    on_path = [turns for turns in study.turns if turns.thread.track in trail.stretches]
     if not on_path:
         return
     thread, first, stop, saving = max(on_path, key=lambda turns: turns.saving_ns)

@@ -37,6 +37,7 @@ class Document(QObject):
     scrolled = Signal()
     selected = Signal()
     searched = Signal()
+    filtered = Signal()  # the search is, or just was, a kernel filter
     lit = Signal()  # other matches in view are lit
     marked = Signal()  # the range or the bookmarks changed
     reframed = Signal()  # other frames are shown
@@ -266,10 +267,13 @@ class Document(QObject):
             (arrangement.cleared.discard if shown else arrangement.cleared.add)(section)
 
     def search(self, text: str, mode: Mode, matches: Matches | None) -> None:
+        is_filter = "filter" in (mode, self.search_mode)
         self.search_text, self.search_mode, self.view.matches = text, mode, matches
         self.view.matches_in_view = self.view.matches_in_view[:0]
         self._light_matches()
         self.searched.emit()
+        if is_filter:
+            self.filtered.emit()
 
     def _light_matches(self) -> None:
         self._unlit, self._found = self.view.find_matches_in_view(), [self.view.matches_in_view[:0]]

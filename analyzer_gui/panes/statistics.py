@@ -94,7 +94,7 @@ class StatisticsPane(Pane):
         return self.sections.tabText(self.sections.currentIndex()) == _METRICS_TITLE
 
     def watches(self, document: Document) -> list[SignalInstance]:
-        return [document.settled, document.searched]
+        return [document.settled, document.filtered]
 
     def forget(self) -> None:
         self.statistics = self._filled = self._range = self._chosen = self._followed = self._kernels = self._matches = (

@@ -13,7 +13,7 @@ from trace_store.data import TraceData
 from trace_store.model import Array, Ints
 from trace_store.overview.lane_search import first_starting, row_blocks, with_running
 from trace_store.overview.summary_tree import SummaryTree
-from trace_store.overview.tally import Block, Tally, measured
+from trace_store.overview.tally import EXTREMES, Block, Tally, measured
 from trace_store.overview.usage import Owners, busy_times
 
 # A range with no more slices than this is read in full, and so has exact percentiles.
@@ -44,9 +44,11 @@ class RangeScan:
 
     def sums(self, *fields: str) -> list[Ints]:
         """Over the whole range, by name id."""
-        if missing := [field for field in fields if field not in self._tally]:
-            for node in self.tree.nodes(self.cells):
-                self.tree.add_node(self._tally, node, missing, self._names)
+        if missing := [field for field in dict.fromkeys(fields) if field not in self._tally]:
+            tree, has_extremes = self.tree, EXTREMES.keys() & missing
+            nodes = dict.fromkeys(tree.nodes(self.cells), 1) if has_extremes else tree.signed_nodes(self.cells)
+            for node, sign in nodes.items():
+                tree.add_node(self._tally, node, missing, self._names, sign)
             for block in self._blocks:
                 self._tally.add(block.borrowed(), block.are_commands, missing)
         return [self._tally[field] for field in fields]

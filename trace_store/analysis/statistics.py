@@ -17,7 +17,7 @@ from trace_store.arrays import offsets_of
 from trace_store.data import TraceData
 from trace_store.model import Array, Category, Ints
 from trace_store.overview import duration_bins
-from trace_store.overview.tally import GROUPS
+from trace_store.overview.tally import EXTREMES, GROUPS
 from trace_store.overview.usage import Owners
 
 _HOTSPOT_SHARE = 0.1
@@ -48,7 +48,8 @@ class _Durations:
         return count - untimed
 
     def sums(self, field: str, names: Ints) -> Ints:
-        found: Ints = (self._narrowed(names) if len(names) <= _FEW_NAMES else self.scan).sums(field)[0][names]
+        scan = self._narrowed(names) if len(names) <= _FEW_NAMES else self.scan
+        found: Ints = scan.sums(*EXTREMES if field in EXTREMES else [], field)[-1][names]  # both extremes in one pass
         return found
 
     def percentiles(self, key: str, names: Ints) -> Ints:

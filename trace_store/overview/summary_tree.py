@@ -5,6 +5,7 @@ i, and cell 2i + 1 those that run from bucket i into the next, so the slices ins
 cells. The few slices that reach further are listed one by one. Cells are the leaves of a tree of sums by name.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 
@@ -49,6 +50,19 @@ class SummaryTree:
             yield from range(base + up_stop * FAN_OUT, base + stop)
             first, stop, base = up_first, up_stop, base + size
 
+    def signed_nodes(self, cells: range) -> dict[int, int]:
+        """For sums: nodes to add (1) and to take away (-1), so that most of a node's children cost only the rest."""
+        signs: Counter[int] = Counter()
+        for edge, sign in ((cells.stop, 1), (cells.start, -1)):
+            base = 0
+            for size in level_sizes(2 * self.buckets)[:-1]:
+                before, after = range(edge - edge % FAN_OUT, edge), range(edge, min(edge + -edge % FAN_OUT, size))
+                rounds_up = len(after) < len(before)
+                signs.update({base + node: -sign if rounds_up else sign for node in (after if rounds_up else before)})
+                edge, base = edge // FAN_OUT + rounds_up, base + size
+            signs[base] += sign * edge
+        return min(dict.fromkeys(self.nodes(cells), 1), {node: sign for node, sign in signs.items() if sign}, key=len)
+
     def entries(self, node: int, group: str, field: str) -> Array:
         """One field of a node's entries, which are in the order of the field "name"."""
         first, stop = self.column(f"{group}/first")[node : node + 2]
@@ -62,14 +76,16 @@ class SummaryTree:
         found: Ints = places[inside][known[places[inside]] == names[inside]]
         return found
 
-    def add_node(self, tally: Tally, node: int, fields: Collection[str] = FIELDS, only: Ints | None = None) -> None:
+    def add_node(
+        self, tally: Tally, node: int, fields: Collection[str] = FIELDS, only: Ints | None = None, sign: int = 1
+    ) -> None:
         """`only` has the names to add, if not all."""
         for group, held in GROUPS.items():
             if wanted := [field for field in held if field in fields]:
                 places = slice(None) if only is None else self.places(node, group, only)
                 names = self.entries(node, group, "name")[places].astype(np.intp)
                 for field in wanted:
-                    tally.combine(field, names, self.entries(node, group, field)[places])
+                    tally.combine(field, names, self.entries(node, group, field)[places], sign)
 
     def long_rows(self, start_ns: int, end_ns: int) -> Ints:
         """The slices inside that span which are in no cell."""

@@ -20,7 +20,7 @@ GROUPS = {
 FIELDS = [field for fields in GROUPS.values() for field in fields]
 SLICE_COLUMNS = ("name", "parent", "took")
 COMMAND_COLUMNS = ("name", "timed", "took", "waited", "bytes", "launchers")
-_COMBINE: dict[str, np.ufunc] = {"shortest": np.minimum, "longest": np.maximum}
+EXTREMES: dict[str, np.ufunc] = {"shortest": np.minimum, "longest": np.maximum}
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -113,6 +113,8 @@ class Tally(dict[str, Ints]):
                     amounts = [(sums, np.ascontiguousarray(values)) for sums, values in amounts]
                     launchers.credit(self._data, np.ascontiguousarray(events["launchers"]), amounts)
 
-    def combine(self, field: str, names: Array, values: Array) -> None:
+    def combine(self, field: str, names: Array, values: Array, sign: int = 1) -> None:
         # `at` has a fast loop only where the types match.
-        _COMBINE.get(field, np.add).at(self[field], names, np.ascontiguousarray(values, np.int64))
+        EXTREMES.get(field, np.add if sign > 0 else np.subtract).at(
+            self[field], names, np.ascontiguousarray(values, np.int64)
+        )

@@ -99,7 +99,7 @@ def _fault_verdict(reports: list[KernelReport]) -> list[str]:
     return ["", verdict + f"; none found in {counted(sound, 'other kernel')}" * bool(sound) + "."]
 
 
-def _unchecked(reports: list[KernelReport]) -> list[str]:
+def _unchecked(reports: Sequence[KernelReport]) -> list[str]:
     """What the verdict of a tool that looks for faults does not cover."""
     tools = {report.tool for report in reports if "faults" in report.totals}
     gaps: dict[str, Callable[[KernelReport], bool]] = {

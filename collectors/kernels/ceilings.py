@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from collectors.kernels.base import Kernel
-from collectors.kernels.device import on_device
+from collectors.kernels.device import kept_process
 from collectors.kernels.disk_cache import DiskCache
 from trace_store.kernel_reports import Ceilings
 from trace_store.units import format_bytes
@@ -37,7 +37,8 @@ _FLOPS_A_ROUND = 2 * 4 * _CHAINS
 _BUFFER_BYTES = 1 << 28  # two of these, to be well past the caches
 _LEAST_RUN_S, _RUNS = 0.02, 7
 _STEADY = 0.85  # the median run's part of the best; with less, something else was using the device
-_KEPT = DiskCache("ceilings", Ceilings, lifetime_s=7 * 24 * 3600)
+_STEADY_KEPT = DiskCache("ceilings", Ceilings, lifetime_s=7 * 24 * 3600)
+_UNSTEADY_KEPT = DiskCache("unsteady-ceilings", Ceilings, lifetime_s=15 * 60)
 
 
 class _Rate(NamedTuple):
@@ -46,12 +47,12 @@ class _Rate(NamedTuple):
 
 
 def ceilings_of(kernel: Kernel) -> Ceilings:
-    """Raises CannotInspect. Steady figures are kept for a week."""
-    if kept := _KEPT.load(key := f"{kernel.device}{_SOURCE}".encode()):
+    """Raises CannotInspect."""
+    key = f"{kernel.device}{_SOURCE}".encode()
+    if kept := _STEADY_KEPT.load(key) or _UNSTEADY_KEPT.load(key):
         return kept
-    ceilings, is_steady = on_device(kernel, measure)
-    if is_steady:
-        _KEPT.store(key, ceilings)
+    ceilings, is_steady = kept_process(kernel).call(measure)
+    (_STEADY_KEPT if is_steady else _UNSTEADY_KEPT).store(key, ceilings)
     return ceilings
 
 

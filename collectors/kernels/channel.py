@@ -29,6 +29,8 @@ def _packing(layout: np.dtype[np.void]) -> struct.Struct:
 
 
 _HEADER, _LAUNCH, _PLAN = map(_packing, (wire.PIECE_HEADER, wire.LAUNCH_FACTS, wire.PLAN_FACTS))
+_OUTCOME = _packing(wire.OUTCOME_FACTS)
+_PLAN_HEADER = _HEADER.pack(_PLAN.size, Piece.FIXED, 0)
 _ARGUMENTS_FROM = _HEADER.size + _LAUNCH.size + 8
 
 
@@ -73,6 +75,11 @@ def question_of(body: memoryview) -> Question:
         arguments=_arguments(bytes(body[_ARGUMENTS_FROM:])),
     )
     return Question(token, subject, ticks, bool(needs), launch)
+
+
+def outcome_of(body: memoryview) -> tuple[tuple[int, ...], list[Part]]:
+    """OUTCOME_FACTS, and the pieces that follow."""
+    return _OUTCOME.unpack_from(body, _HEADER.size), parts_of(body[_HEADER.size + _OUTCOME.size + 8 :])
 
 
 @lru_cache(256)
@@ -122,7 +129,7 @@ class Connection:
         self._filled = len(rest)
 
     def send_plan(self, facts: tuple[int, ...], more: bytes = b"") -> None:
-        self._send(Message.PLAN, packed([(Piece.FIXED, _PLAN.pack(*facts))]) + more)
+        self._send(Message.PLAN, _PLAN_HEADER + _PLAN.pack(*facts) + bytes(8) + more)
 
     def send_done(self) -> None:
         self._send(Message.DONE, b"")

@@ -94,6 +94,10 @@ class DeviceProcess:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def start(self) -> None:
+        """Ahead of the first call, so that it loads the driver meanwhile."""
+        self._running = self._running or self._start()
+
     def call(self, function: Callable[Concatenate["cl.Device", _P], _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """`function` is one that pickle can name. Any failure, its own exceptions included, is a CannotInspect."""
         process, connection, _ = self._running = self._running or self._start()
@@ -179,6 +183,8 @@ def on_device(
 
 def _serve(connection: Connection, folder: Path) -> None:
     offer_drivers((driver.library for driver in registered()), folder, os.environ)
+    with suppress(Exception):  # the first call will tell of it
+        visible_devices()
     with suppress(EOFError, OSError):
         while request := connection.recv_bytes():
             try:

@@ -16,12 +16,12 @@ import msgspec
 import numpy as np
 
 from collectors.kernels.base import Inspection, Outcome, Plan
-from collectors.kernels.channel import Connection, Question, facts_of, packed, parts_of, question_of
+from collectors.kernels.channel import Connection, Question, facts_of, outcome_of, packed, parts_of, question_of
 from collectors.kernels.choice import NEVER, LaunchRange, checked_tool, tool_name
 from collectors.kernels.findings import LAUNCH_ROWS, TOOL_FOLDER, ToolFacts, write_finding
 from collectors.kernels.programs import program_of, remember_source
 from collectors.kernels.subjects import Subject, Subjects, explained
-from collectors.native.channel_wire import EXPORT_FACTS, OUTCOME_FACTS, Loss, Message, Piece
+from collectors.native.channel_wire import EXPORT_FACTS, Loss, Message, Piece
 from collectors.native.constants import SYMBOLS
 from trace_store.kernel_filters import KernelFilter
 from trace_store.kernel_reports import LAUNCH
@@ -32,7 +32,7 @@ _SAVING_SHARE = 0.05  # of the time, at most, goes on keeping the findings up to
 _LAST_OUTCOMES_SECONDS = 3.0  # for the launches in flight in a program that runs on
 _ISOLATION_SHARE = 0.25  # of their patience, at most, other processes wait for one isolated launch
 _LONGEST_LOG = 2000
-_LOSSES = {
+_LOSSES: dict[int, str] = {
     Loss.BUILD: "the rewritten kernel did not build",
     Loss.ARGUMENTS: "the rewritten kernel has no room for the arguments or its local memory",
     Loss.MEMORY: "there was no memory for the tool",
@@ -171,20 +171,16 @@ class Inspector:
     def _on_launch(self, client: _Client, body: memoryview) -> None:
         question = question_of(body)
         subject, number = self._subjects.by_id[question.subject], question.launch.number
-        plan = self._plan(subject, question) if self._range.next_from(number) == number else None
-        # A launch that the driver refuses gives its number back.
-        known = (
-            NEVER if subject.is_done or self._is_ending else self._range.next_from(number),
-            subject.kernel.identity.hash,
-        )
+        chosen = self._range.next_from(number)  # not from the next: a launch that is refused gives its number back
+        plan = self._plan(subject, question) if chosen == number else None
+        known = NEVER if subject.is_done or self._is_ending else chosen, subject.kernel.identity.hash
         flush_blocks = "Oclgrind" in subject.kernel.device.platform
         if plan is None or not subject.inspection:
             client.connection.send_plan((*known, 0, False, False, False, flush_blocks))
             return
         client.planned[question.token] = _Planned(subject, subject.inspection, question)
-        more = (
-            packed([(Piece.HEAD, plan.head)]) + subject.recipe * question.needs_program if plan.scratch_bytes else b""
-        )
+        more = packed([(Piece.HEAD, plan.head)]) if plan.head else b""
+        more += subject.recipe if plan.scratch_bytes and question.needs_program else b""
         facts = *known, plan.scratch_bytes, True, plan.isolate, plan.copy_memory, flush_blocks
         client.connection.send_plan(facts, more)
 
@@ -204,7 +200,8 @@ class Inspector:
         return plan
 
     def _on_begin(self, client: _Client, body: memoryview) -> None:
-        planned = client.planned[facts_of(OUTCOME_FACTS, parts_of(body)[0].data).token]
+        (token, *_), _ = outcome_of(body)
+        planned = client.planned[token]
         try:
             planned.inspection.begin(planned.question.launch)
         except Exception as error:
@@ -213,9 +210,8 @@ class Inspector:
         client.connection.send_done()
 
     def _on_outcome(self, client: _Client, body: memoryview) -> None:
-        first, *parts = parts_of(body)
-        facts = facts_of(OUTCOME_FACTS, first.data)
-        planned, outcome, log = client.planned.pop(facts.token), Outcome(), ""
+        (token, loss, error, waits, is_rewritten), parts = outcome_of(body)
+        planned, outcome, log = client.planned.pop(token), Outcome(), ""
         for tag, index, data in parts:
             if tag == Piece.SCRATCH:
                 outcome.scratch = data
@@ -223,17 +219,17 @@ class Inspector:
                 log += str(data, "utf-8", "replace").strip("\0\n ")
             else:
                 (outcome.before if tag == Piece.BEFORE else outcome.after)[index] = data
-        planned.subject.instrumented += facts.is_rewritten
-        if facts.loss in _LOSSES:
-            why = _LOSSES[facts.loss] + f" ({SYMBOLS['errors'].get(facts.error, facts.error)})" * bool(facts.error)
-            if facts.loss == Loss.BUILD:
+        planned.subject.instrumented += is_rewritten
+        if loss in _LOSSES:
+            why = _LOSSES[loss] + f" ({SYMBOLS['errors'].get(error, error)})" * bool(error)
+            if loss == Loss.BUILD:
                 why = planned.subject.reason = f"{why}\n{log[:_LONGEST_LOG]}".strip()
             self._lose(planned.subject, why)
-        elif not facts.loss:
+        elif not loss:
             self._collect(planned, outcome)
         if self._alone and self._alone[0] == client.connection.socket.fileno():
             self._alone = None
-        if facts.waits:
+        if waits:
             client.connection.send_done()
 
     def _collect(self, planned: _Planned, outcome: Outcome) -> None:

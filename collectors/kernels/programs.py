@@ -42,7 +42,8 @@ class Program(msgspec.Struct):
             source, options = unit.source, unit.options
             if unit is replaced:
                 source, options = bytes_of(rewritten.source), os.fsencode(rewritten.options)
-            pieces += [(Piece.SOURCE, source), (Piece.OPTIONS, options + b" -w")]
+            # With the very options of the trial build, the driver finds that in its cache.
+            pieces += [(Piece.SOURCE, source), (Piece.OPTIONS, options + b" -w" * (b"-w" not in options.split()))]
             for name, text in unit.headers.items():
                 pieces += [(Piece.HEADER_NAME, name), (Piece.HEADER_TEXT, text)]
         return packed(pieces + ([] if self.link_options is None else [(Piece.LINK, self.link_options)]))

@@ -5,14 +5,13 @@ import pytest
 from collectors.kernels import ceilings
 from collectors.kernels.annotate import annotate
 from collectors.kernels.base import DeviceName, Kernel
-from collectors.kernels.device import name_of
+from collectors.kernels.device import DeviceProcess, name_of
 from tests.kernels.support import device_of
 from trace_store.kernel_reports import Ceilings, Identity, KernelReport
 
 
 @pytest.fixture(autouse=True)
-def fresh(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+def fresh(monkeypatch):
     monkeypatch.setattr("collectors.kernels.annotate._answers", {})
 
 
@@ -41,18 +40,19 @@ def test_a_device_out_of_reach_costs_only_the_roof():
     assert annotated(named(), flops=0, global_bytes=1).notes == []
 
 
-def test_only_steady_figures_are_kept_and_not_for_ever(tmp_path, monkeypatch):
+def test_figures_are_kept_for_a_week_or_if_unsteady_for_minutes(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     runs = iter([(1, False), (2, True), (3, True), (4, True)])
 
     def measured(*_):
         figure, is_steady = next(runs)
         return Ceilings(flops_per_second=figure, bytes_per_second=1, method=""), is_steady
 
-    def figure(driver_version):
+    def figure(driver_version="1", hours_later=0):
+        for path in tmp_path.glob("gpulane/*/*"):
+            os.utime(path, (0, path.stat().st_mtime - 3600 * hours_later))
         return ceilings.ceilings_of(Kernel(identity=Identity(name="k"), device=named(driver_version))).flops_per_second
 
-    monkeypatch.setattr(ceilings, "on_device", measured)
-    assert [*map(figure, "1112")] == [1, 2, 2, 3]
-    for path in tmp_path.glob("gpulane/ceilings/*"):
-        os.utime(path, (0, 0))
-    assert figure("1") == 4
+    monkeypatch.setattr(DeviceProcess, "call", measured)
+    assert [figure(), figure(), figure(hours_later=1), figure(hours_later=100)] == [1, 1, 2, 2]
+    assert [figure("2"), figure(hours_later=100)] == [3, 4]

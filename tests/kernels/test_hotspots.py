@@ -12,6 +12,7 @@ from collectors.kernels.tools.hotspots import Hotspots
 from tests.kernels.support import DRIVER, Image, Local, run_tool, tool_of, values_by_line
 from tests.opencl import drivers
 
+SPECIALIZES = True
 CONSTRUCTS = Path(__file__).with_suffix(".cl").read_text()
 
 
@@ -35,14 +36,14 @@ def test_counts_and_totals_are_those_worked_out_from_the_source(driver):
 
 
 def test_images_copies_members_and_components_have_their_bytes():
-    source = """typedef struct { char tag; float4 at; } Body;
+    source = """typedef struct { char tag; float4 at; } Body; enum { row_of, add_total };
     const sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
     kernel void k(read_only image2d_t in, write_only image2d_t out, global Body *bodies, local float *tile, int n) {
         int2 at = (int2)(get_global_id(0), get_global_id(1));
         write_imagef(out, at, read_imagef(in, nearest, at) * 2);
         event_t copied = async_work_group_copy(tile, (global float *)bodies, n, 0);
         wait_group_events(1, &copied);
-        float pair[2] = {bodies[at.x].tag, tile[1]};
+        float pair[2] = {bodies[at.x].tag, tile[add_total + __builtin_constant_p(bodies->tag)]};
         float4 both = (float4)(bodies[at.x].at.xz, pair[0], pair[1]);
         bodies[4 + at.x + 4 * at.y].at.lo += both.lo + both.hi;
     }"""

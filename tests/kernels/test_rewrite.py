@@ -22,6 +22,7 @@ from collectors.kernels.tools.races import Races
 from tests.kernels.support import device_of, run_tool, tool_of, values_by_line
 from trace_store.kernel_reports import Identity
 
+SPECIALIZES = True
 NOTHING = Routine("void gpulane_entry(gpulane_context *c) {}")
 LOG = """
 void note(gpulane_context *c, long hook, long number, long a, long b, long d, long e) {
@@ -39,12 +40,6 @@ void gpulane_access(gpulane_context *c, uint n, ulong at, uint bytes, uint how, 
 void gpulane_barrier(gpulane_context *c, uint n, uint flags) { note(c, 4, n, flags == CLK_GLOBAL_MEM_FENCE, 0, 0, 0); }
 void gpulane_line(gpulane_context *c, uint n) { note(c, 5, n, 0, 0, 0, 0); }
 """
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", str(tmp_path.parent / "pocl")))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 def kernel_of(source, **more):
@@ -253,6 +248,7 @@ def test_macros_expand_as_in_a_c_preprocessor():
         ('#include "absent.h"', 'program.cl:1: "absent.h" was not found'),
         ("kernel void k(global int *a) {\n*a = unheard_of(1); }", "program.cl:2: .*unheard_of"),
         ("#define S(x) #x\n#define T(x) S(x)\nT(FLT_MAX) S(INT_MAX)", "program.cl:3: .*FLT_MAX is made a string"),
+        ("kernel void k(global int *a) { *a = __builtin_choose_expr(1, a[1], a[2]); }", "choose_expr is not"),
         ("#pragma\n", "a directive is incomplete"),
         ('#include "k.h"', "includes nest more than"),
         ("int f(void); kernel void k(global int *a) { *a = f(); }", "f is defined in another unit"),
@@ -309,6 +305,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 
 def test_the_cache_follows_headers_stays_bounded_and_is_optional(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for folder in ("first", "second"):
         (tmp_path / folder).mkdir()
     (tmp_path / "second/n.h").write_text("#define N 11")

@@ -54,8 +54,9 @@ def instrument(kernel: Kernel, routine: Routine) -> Instrumented:
         raise CannotInspect("the program gave only a binary or SPIR-V, and no source")
     if kept := cache.load(kernel, routine):
         return kept
+    (device := kept_process(kernel)).start()
     try:
         from collectors.kernels.rewrite.rewriter import rewrite
     except ModuleNotFoundError as error:
         raise CannotInspect(f"{error.name} is missing: {install_extra('kernels')}") from None
-    return rewrite(kernel, routine, kept_process(kernel))
+    return rewrite(kernel, routine, device)

@@ -58,7 +58,7 @@ def emit(
     }
     preamble = routine.preamble(
         lengths | {name: "".join(f"{value}," for value in values) for name, values in columns.items()},
-        {node.name for node in program.declarations},
+        program.names(),
     )
     return Instrumented(
         source=preamble + edits.applied(),

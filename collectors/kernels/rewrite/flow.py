@@ -306,6 +306,10 @@ class _Walk:
                 raise self._refuse(node, "`?:` without its middle operand is not supported")
             case Kind.BLOCK_LITERAL | Kind.GENERIC_SELECTION:
                 raise self._refuse(node, "blocks and _Generic are not supported")
+            case Kind.UNEXPOSED if len(operands) == 3 and node.text.startswith("__builtin_choose_expr"):
+                raise self._refuse(node, "__builtin_choose_expr is not supported")
+            case Kind.CALL if operands[0].text == "__builtin_constant_p":
+                pass  # its argument is not evaluated
             case Kind.STATEMENT_EXPRESSION:
                 for child in node.children[0].children:
                     self._statement(child)

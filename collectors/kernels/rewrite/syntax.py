@@ -19,6 +19,7 @@ from collectors.kernels.rewrite.tables import Space
 class Kind(IntEnum):
     """Those of libclang's CXCursorKind that matter here."""
 
+    ENUM = 5
     FUNCTION = 8
     VARIABLE = 9
     PARAMETER = 10
@@ -228,6 +229,12 @@ class Program:
                 return node
         self.check(0, len(self.text))
         raise CannotInspect(f"the source does not define {name}")
+
+    def names(self) -> set[str]:
+        """Those that are declared outside functions."""
+        enums = (node.cursor for node in self.declarations if node.kind == Kind.ENUM)
+        members = {member.spelling for enum in enums for member in enum.get_children()}
+        return members | {node.name for node in self.declarations}
 
     def check(self, start: int, end: int) -> None:
         """clang leaves out of the tree what it does not understand, so an error in what is needed is the end."""

@@ -1,5 +1,6 @@
 """Exact counts of each block and line, from the fewest probes."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,31 +42,27 @@ class _Counting(Inspection):
         assert found.flow
         self.rewritten = found.rewritten
         self._identity, self._found, self._flow, self._rows = kernel.identity, found, found.flow, rows
-        self._totals = [0] * (found.flow.probes + 2 * len(found.sites))
-        self._row = (len(self._totals) + _LINE) // _LINE * _LINE
-        self._sample_start = 8 * (_LINE + rows * self._row)
+        self._counters = found.flow.probes + 2 * len(found.sites)
+        self._sums = np.zeros(rows * ((self._counters + _LINE) // _LINE * _LINE), np.uint64)
+        self._unsampled = Plan(scratch_bytes=8 * (_LINE + len(self._sums)))
         self._divergence = Divergence(found.flow, kernel.identity.simd)
         self._work_items = self._planned = 0
 
     def plan(self, launch: Launch) -> Plan:
         self._planned += 1
-        lanes = 0
-        if self._planned.bit_count() == 1 and self._flow.probes and self._identity.simd > 1:
-            lanes = min(int(np.prod(launch.local_size or launch.global_size)), _MOST_LANES)
+        if self._planned.bit_count() > 1 or not self._flow.probes or self._identity.simd <= 1:
+            return self._unsampled
+        lanes = min(math.prod(launch.local_size or launch.global_size), _MOST_LANES)
         sample_bytes = _SAMPLED_GROUPS * lanes * (self._flow.probes + 1) * 4
-        return Plan(scratch_bytes=self._sample_start + sample_bytes, head=np.uint32(lanes).tobytes())
+        return Plan(scratch_bytes=self._unsampled.scratch_bytes + sample_bytes, head=np.uint32(lanes).tobytes())
 
     def collect(self, launch: Launch, outcome: Outcome) -> None:
-        rows = np.frombuffer(outcome.scratch, np.uint64, self._rows * self._row, 8 * _LINE).reshape(self._rows, -1)
-        self._totals = [total + more for total, more in zip(self._totals, rows.sum(0).tolist(), strict=False)]
-        x, y, z = launch.global_size
-        self._work_items += x * y * z
-        if lanes := int(np.frombuffer(outcome.scratch, np.uint32, 1)[0]):
-            shape = _SAMPLED_GROUPS, lanes, self._flow.probes + 1
-            sample = np.frombuffer(outcome.scratch, np.uint32, int(np.prod(shape)), self._sample_start)
-            self._divergence.add(sample.reshape(shape))
+        self._sums += np.frombuffer(outcome.scratch, np.uint64, len(self._sums), 8 * _LINE)
+        self._work_items += math.prod(launch.global_size)
+        if sample := outcome.scratch[self._unsampled.scratch_bytes :]:
+            self._divergence.add(np.frombuffer(sample, np.uint32).reshape(_SAMPLED_GROUPS, -1, self._flow.probes + 1))
 
     def report(self) -> KernelReport:
-        probes = self._flow.probes
-        counts = dict(enumerate(self._totals[:probes])) | {WORK_ITEMS: self._work_items}
-        return report_of(self._identity, self._found, self._flow, counts, self._totals[probes:], self._divergence)
+        totals, probes = self._sums.reshape(self._rows, -1).sum(0)[: self._counters].tolist(), self._flow.probes
+        counts = dict(enumerate(totals[:probes])) | {WORK_ITEMS: self._work_items}
+        return report_of(self._identity, self._found, self._flow, counts, totals[probes:], self._divergence)

@@ -10,6 +10,7 @@ import pytest
 
 import gpulane
 from tests import opencl
+from tests.kernels.sharing import POCL_CACHE
 from tests.support import run_gpulane
 from trace_store.data import TraceData
 from trace_store.kernel_reports import LAUNCH, LAUNCHES, reports_of
@@ -49,8 +50,8 @@ class Run:
 @pytest.fixture
 def inspect(tmp_path):
     """It checks that the program's output and status are what they are without gpulane, unless `bare` is false."""
-    own = opencl.drivers(tmp_path, "pocl") | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    own |= {"POCL_CACHE_DIR": str(tmp_path.parent / "pocl-cache")}
+    own = opencl.drivers(tmp_path, "pocl") | {"XDG_CACHE_HOME": str(tmp_path.parent / "cache")}
+    own |= {"POCL_CACHE_DIR": POCL_CACHE}
 
     def run(*command, tool="probe", options=(), env=None, bare=True, **settings):
         environment, path = own | (env or {}), tmp_path / "trace.gpulane"

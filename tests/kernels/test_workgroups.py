@@ -18,7 +18,7 @@ __kernel void spin(__global uint *out, int slow) {
     uint value = get_global_id(0), group = get_group_id(0) + get_num_groups(0) * get_group_id(1);
     for (int i = 0; i < 100; i++)
         value = value * 747796405 + (value >> 9);
-    for (int i = group == slow ? 400000 : 0; i > 0; i--) value = value * 747796405 + (value >> 9);
+    for (int i = group == slow ? 4000000 : 0; i > 0; i--) value = value * 747796405 + (value >> 9);
     out[get_global_id(1) * get_global_size(0) + get_global_id(0)] = value;
 }
 """
@@ -40,7 +40,7 @@ def test_a_slow_group_is_found_at_its_loop():
     report = spin(42).report
     (fault,) = report.faults
     assert (fault.kind, fault.places[0].line, fault.count) == ("slow-work-group", 5, 1)
-    assert fault.message.startswith("Work-group (2, 5) took") and "about 400,000 times" in fault.message
+    assert fault.message.startswith("Work-group (2, 5) took") and "about 4,000,000 times" in fault.message
     assert report.totals["groups"] == 64
     assert report.totals["group_longest_ns"] > 5 * report.totals["group_mean_ns"]
 
@@ -101,5 +101,5 @@ def test_rows_lie_under_their_kernel(tmp_path):
         details = [trace.details(row) for row in own.index]
         assert sorted((entry["launch"], entry["linear id"]) for entry in details) == [(number, n) for n in range(16)]
     took = own.end_ns - own.start_ns
-    assert trace.details(took.idxmax())["work-group"] == "1 × 3"
-    assert len(groups) == 32 and took.max() > (command.end_ns - command.start_ns) / 4
+    (slow,) = took[[entry["work-group"] == "1 × 3" for entry in details]]  # a preempted one may be slower still
+    assert len(groups) == 32 and slow > max(20 * took.median(), 1e6)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests import opencl
+from tests.kernels.sharing import POCL_CACHE
 from tests.support import run_gpulane
 
 PROGRAM = [sys.executable, Path(__file__).with_name("program.py")]
@@ -15,7 +16,8 @@ SCENES = ("integers", "aliases", "images", "floats", "includes", "linked", "bina
 @pytest.fixture(scope="package", autouse=True)
 def pocl(tmp_path_factory):
     shared = tmp_path_factory.getbasetemp()
-    variables = {"POCL_CACHE_DIR": str(shared / "pocl-cache"), "BINARY": str(shared / "opaque.bin")}
+    variables = {"POCL_CACHE_DIR": POCL_CACHE, "POCL_WORK_GROUP_SPECIALIZATION": "0"}
+    variables |= {"XDG_CACHE_HOME": str(shared / "cache"), "BINARY": str(shared / "opaque.bin")}
     with pytest.MonkeyPatch.context() as patch:
         for name, value in (opencl.drivers(shared, "pocl") | variables).items():
             patch.setenv(name, value)

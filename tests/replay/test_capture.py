@@ -1,14 +1,13 @@
 """What a capture holds, and that real programs' launches replay."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpulane
-from tests.opencl import need, warnings_of
+from tests.opencl import compile_program, need, warnings_of
 from tests.replay.conftest import PROGRAM, capture, replay
 from tests.support import run_gpulane
 
@@ -100,8 +99,7 @@ def test_ffmpegs_filters(tmp_path):
 def test_clblasts_gemm(tmp_path):
     if not Path("/usr/include/clblast_c.h").exists():
         pytest.skip("CLBlast is not installed; `make test` installs it")
-    source, program = Path(__file__).with_name("gemm.c"), tmp_path / "gemm"
-    subprocess.run(["cc", source, "-o", program, "-lclblast", "-lOpenCL"], check=True)
+    program = compile_program("../../replay/gemm", tmp_path / "gemm", "-lclblast", "-lOpenCL")
     capture(path := tmp_path / "gemm.gpulane", program, 40)
     ((kernel, verdict),) = verdicts(replay(path, "--repeats", 0))
     assert kernel.startswith("Xgemm") and verdict == "identical"

@@ -9,11 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from typer.testing import CliRunner
 
 import gpulane
 from collectors.replay.checking import compare
 from collectors.replay.job import Difference, Result
 from collectors.replay.playing import Play, Wishes
+from gpulane.cli import command_line
 from gpulane.replay_report import print_results
 from tests.replay.conftest import replay
 from tests.support import run_gpulane
@@ -42,12 +44,14 @@ def edited(captured, launch, old, new):
 
 
 def test_floats_behind_a_typedef_have_a_tolerance(captured):
-    nearly = edited(captured, 6, "1.5f", "1.500001f")
-    original, close = replay(captured, *SCALE, *nearly)
-    assert (original["verdict"], close["verdict"], close["is_edited"]) == ("identical", "close", True)
-    assert (close["differences"][0]["name"], close["differences"][0]["type"]) == ("x", "float32")
-    assert replay(captured, *SCALE, *nearly, "--tolerance", 0, status=1)[1]["verdict"] == "different"
-    (found,) = replay(captured, *SCALE, *edited(captured, 6, "1.5f", "1.503f"), status=1)[1]["differences"]
+    def scaled(factor):
+        return gpulane.open_capture(captured).replay(6, source=edited(captured, 6, "1.5f", factor)[1], repeats=0)
+
+    original, close = scaled("1.500001f").itertuples()
+    assert (original.verdict, close.verdict, close.is_edited) == ("identical", "close", True)
+    assert (close.differences[0]["name"], close.differences[0]["type"]) == ("x", "float32")
+    assert replay(captured, *SCALE, "--source", "edited.cl", "--tolerance", 0, status=1)[1]["verdict"] == "different"
+    (found,) = scaled("1.503f").differences[1]
     assert found["largest_error"] == pytest.approx(0.002, rel=0.01)
 
 
@@ -82,7 +86,8 @@ def test_python_takes_what_its_own_tables_hold(captured):
 
 def test_an_extracted_header_can_be_edited_and_one_wrong_integer_is_found(captured):
     assert run_gpulane("replay", captured, "--extract", "sources").returncode == 0
-    assert "already exists" in run_gpulane("replay", captured, "--extract", "sources").stderr
+    with Play(captured, Wishes()) as play, pytest.raises(GpulaneError, match="already exists"):
+        play.extract(Path("sources"))
     next(Path("sources").rglob("shared.h")).write_text("#define FAR 21")
     finished = run_gpulane("replay", captured, "--launches", 7, "--source", "sources", "--tolerance", 0.5)
     assert finished.returncode == 1
@@ -121,9 +126,9 @@ def test_the_launches_after_a_crash_still_run_and_printing_leaves_the_json_whole
     ],
 )
 def test_mistakes_are_named(captured, options, message):
-    finished = run_gpulane("replay", captured, *options)
-    assert (finished.returncode, finished.stdout) == (1, "")
-    assert message in finished.stderr
+    finished = CliRunner().invoke(command_line(["replay"]), ["replay", *map(str, (captured, *options))])
+    assert isinstance(finished.exception, GpulaneError) and not finished.stdout
+    assert message in str(finished.exception)
     assert not list(Path().glob("*.gpulane"))
 
 

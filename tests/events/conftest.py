@@ -1,0 +1,1 @@
+from tests.kernels.sharing import shared_builds  # noqa: F401

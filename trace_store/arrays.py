@@ -1,7 +1,7 @@
 """Small numpy idioms that the store shares."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -78,6 +78,12 @@ def joined(tables: list[Array]) -> Array:
     if len(tables) == 1:
         return tables[0]
     return np.concatenate([np.ascontiguousarray(table).view(np.uint8) for table in tables]).view(tables[0].dtype)
+
+
+def mapped(values: Array, changes: Mapping[int, int]) -> Ints:
+    """Values that are not among the changes stay."""
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array([changes.get(value, value) for value in distinct.tolist()], np.int64)[places]
 
 
 class Lookup:

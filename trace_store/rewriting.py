@@ -1,13 +1,14 @@
 """Adds a whole trace to a writer, a block at a time: to join it with others, or to save it with more attached."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 import numpy as np
 
+from trace_store.arrays import mapped
 from trace_store.data import TraceData
 from trace_store.details import positions_of
-from trace_store.model import MARKER, NO_TIME, NO_TRACK, SAMPLE, Array, Category, Ints, rows
+from trace_store.model import MARKER, NO_TIME, NO_TRACK, SAMPLE, Array, Category, Field, Ints, rows
 from trace_store.slice_columns import Stacked
 from trace_store.writer import TraceWriter
 
@@ -16,7 +17,7 @@ _BLOCK = 1 << 16
 
 def copy_trace(data: TraceData, writer: TraceWriter, keeps: Callable[[str], bool] = lambda name: True) -> None:
     """Into an empty writer, with the attachments whose names `keeps` takes."""
-    copy_timeline(data, writer)
+    copy_timeline(data, writer, shift_ns=0, pids={})
     writer.manifest.info |= data.manifest.info
     writer.manifest.diagnostics += data.manifest.diagnostics
     writer.manifest.unrecorded += data.manifest.unrecorded
@@ -25,15 +26,16 @@ def copy_trace(data: TraceData, writer: TraceWriter, keeps: Callable[[str], bool
             writer.attach(name, table)
 
 
-def copy_timeline(data: TraceData, writer: TraceWriter, shift_ns: int = 0) -> range:
-    """Tracks, events and their details. Returns the new tracks."""
+def copy_timeline(data: TraceData, writer: TraceWriter, shift_ns: int, pids: Mapping[int, int]) -> range:
+    """Tracks, events and their details. `pids` has the processes to renumber. Returns the new tracks."""
     data.check()
     first_track = len(writer.manifest.tracks)
     for track in data.tracks:
         parent = track.parent if track.parent == NO_TRACK else track.parent + first_track
-        writer.track(msgspec.structs.replace(track, parent=parent, info=dict(track.info)))
+        pid = pids.get(track.pid, track.pid)
+        writer.track(msgspec.structs.replace(track, parent=parent, pid=pid, info=dict(track.info)))
     names = np.array([*map(writer.name, data.names.all, map(Category, data.categories.tolist()))])
-    first_word = _copy_details(data, writer)
+    first_word = _copy_details(data, writer, pids)
 
     def details(offsets: Array) -> Ints:
         return _moved(offsets, first_word, unless=0)
@@ -93,7 +95,7 @@ def _blocks(data: TraceData, firsts: Array) -> Iterator[tuple[int, slice]]:
                 data.release_pages()
 
 
-def _copy_details(data: TraceData, writer: TraceWriter) -> int:
+def _copy_details(data: TraceData, writer: TraceWriter, pids: Mapping[int, int]) -> int:
     """Entries name their layout and their texts by number, and those numbers move. Returns where the heap went."""
     words, layouts = data.details.words, data.manifest.layouts
     for name, symbols in data.manifest.symbols.items():
@@ -101,7 +103,8 @@ def _copy_details(data: TraceData, writer: TraceWriter) -> int:
     new_layouts = np.array([0, *map(writer.details.layout, layouts[1:])])
     first_text = len(writer.texts)
     writer.texts += data.details.texts.all
-    text_words = _text_words(data)
+    text_words = _words_of(data, lambda field: field.type in ("text", "arguments"))
+    pid_words = _words_of(data, lambda field: field.name == "pid")
 
     # The heap can have gaps, so entries are found from the events that use them.
     is_entry = np.zeros(len(words), bool)
@@ -118,6 +121,9 @@ def _copy_details(data: TraceData, writer: TraceWriter) -> int:
             at = (entries + places)[places > 0]
             known = (heap[at] > 0) & (heap[at] < len(data.details.texts))
             heap[at] = np.where(known, heap[at] + first_text, 0)
+        for places in pid_words[own].T:
+            at = (entries + places)[places > 0]
+            heap[at] = mapped(heap[at], pids)
         heap[entries] += new_layouts[own] - own
         writer.details.add_words(heap)
         data.release_pages()
@@ -125,9 +131,9 @@ def _copy_details(data: TraceData, writer: TraceWriter) -> int:
     return first_word
 
 
-def _text_words(data: TraceData) -> Ints:
-    """For each layout, the words of its entries that are numbers of texts, padded with 0."""
+def _words_of(data: TraceData, is_wanted: Callable[[Field], bool]) -> Ints:
+    """For each layout, the words of its entries that hold such fields, padded with 0."""
     layouts = map(positions_of, data.manifest.layouts)
-    found = [[at for field, at in positions if field.type in ("text", "arguments")] for positions in layouts]
+    found = [[at for field, at in positions if is_wanted(field)] for positions in layouts]
     width = max(map(len, found))
     return np.array([own + [0] * (width - len(own)) for own in found], np.int64)

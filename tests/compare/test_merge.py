@@ -107,6 +107,12 @@ def test_more_parts_than_the_usual_limit_on_open_files(tmp_path):
     assert pids.nunique() == 220 and pids.max() < 2**31
 
 
+def test_packets_follow_their_process_to_its_new_pid(tmp_path):
+    merge([Part(name, TraceData.open(FIXTURE)) for name in "ab"], tmp_path / "both.gpulane")
+    joined = gpulane.open(tmp_path / "both.gpulane")
+    assert set(joined.packets().pid) == set(joined.commands().pid) and joined.packets().pid.nunique() == 2
+
+
 def test_refusals_lose_nothing(tmp_path):
     for name in "ab":
         write_run(tmp_path / f"{name}.gpulane", {"k": [5]})

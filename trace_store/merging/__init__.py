@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from trace_store.arrays import mapped
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
 from trace_store.hardware_events import Catalogue, EventKind, attach_events, events_of
@@ -86,7 +87,7 @@ def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[
         host = {HOST: origin.host} if origin else {}
         name = part.name + f" on {origin.host}" if origin else part.name
         group = writer.track(Track(name=name, kind="group", order=index, info=host | {"Clock": str(placement)}))
-        tracks = copy_timeline(part.data, writer, placement.shift_ns)
+        tracks = copy_timeline(part.data, writer, placement.shift_ns, pids[index])
         # A counter's last value would otherwise hold until the last part ends.
         sampled = np.flatnonzero(np.diff(part.data.counter_first))
         unended = tracks.start + sampled[~np.isnan(part.data.counter_value[part.data.counter_first[sampled + 1] - 1])]
@@ -94,7 +95,6 @@ def _add_timelines(writer: TraceWriter, parts: Sequence[Part], placements: list[
         for number in tracks:
             track = writer.manifest.tracks[number]
             track.parent = group if track.parent == NO_TRACK else track.parent
-            track.pid = pids[index][track.pid]
             if track.role in ("process", "device"):
                 own = numbers.setdefault((index, track.info.get(PART, "")), len(numbers))
                 track.info |= host | {PART: str(own)}
@@ -107,8 +107,7 @@ def _add_kernel_reports(
     for part, placement, own_pids in zip(parts, placements, pids, strict=True):
         launches = part.data.attached(LAUNCHES, LAUNCH).copy()
         launches["report"] += len(reports)
-        old, places = np.unique(launches["pid"], return_inverse=True)
-        launches["pid"] = np.array([own_pids.get(pid, pid) for pid in old.tolist()])[places]
+        launches["pid"] = mapped(launches["pid"], own_pids)
         launches["call"] += placement.shift_ns
         writer.attach(LAUNCHES, launches)
         reports += [msgspec.structs.replace(own, device=f"{own.device}, {part.name}") for own in reports_of(part.data)]

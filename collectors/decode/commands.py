@@ -135,6 +135,11 @@ def _observe(device: _Device, batch: _Batch) -> None:
 def _placed(device: _Device, batch: _Batch) -> Array:
     """The times and status of each command. One without usable times has no length, and lies at its call's end."""
     timed = batch.plausible() & (not device.is_fake)
+    # A marker that NVIDIA's driver never queued can have the times of an earlier command, whose event it reused.
+    unqueued = np.flatnonzero(timed & (batch.records["queued"] == 0))
+    stale = unqueued[device.clock(batch.records["end"][unqueued]) < batch.call_start[unqueued]]
+    timed[stale] = False
+    device.implausible += len(stale)
     queued, submit, start, end = (
         device.clock(batch.records[name])
         if timed.all()

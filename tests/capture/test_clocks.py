@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collectors.decode.clocks import DeviceClock, HostClock
-from collectors.decode.commands import _Batch, _Device, _observe
+from collectors.decode.commands import _Batch, _Device, _observe, _placed
 from collectors.native.wire import COMMAND_RECORD
-from trace_store.model import rows
+from trace_store.model import UNTIMED, rows
 
 EPOCH = 1_800_000_000 * 10**9
 
@@ -75,3 +75,15 @@ def test_commands_that_all_waited_for_a_user_event_do_not_make_a_clock_fake(done
     call_start, device = np.array([0, 2 * 10**9]), _Device(DeviceClock(3 * 10**9))
     _observe(device, _Batch(0, records, call_start, call_start + 1000, np.array(done_by) * 10**6))
     assert device.is_fake == is_fake
+
+
+def test_a_marker_with_an_earlier_commands_times_is_untimed_rather_than_moved():
+    """A kernel, a marker as NVIDIA's driver gives it behind a user event, and one as Intel's CPU runtime does."""
+    call_start = 10**12 + np.array([0, 50_000, 100_000])
+    start = call_start[[0, 0, 2]] + 3000
+    records = rows(COMMAND_RECORD, queued=[call_start[0] + 500, 0, 0], start=start, end=start + 7000)
+    batch, device = _Batch(0, records, call_start, call_start + 1000, call_start + 20_000), _Device(DeviceClock(10**6))
+    _observe(device, batch)
+    device.clock.fit()
+    assert _placed(device, batch)["status"].tolist() == [0, UNTIMED, 0]
+    assert (device.moved, device.implausible) == (0, 1)

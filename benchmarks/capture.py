@@ -30,8 +30,7 @@ def _cost(bench: Bench, tool: list[object], load: Path, mode: str, amount: int) 
     (output := bench.folder / "out").mkdir()
     done = run(*tool, load, mode, amount)
     device, figures = done.output.splitlines()[-2:]
-    if device != bench.device.name:  # the peer brings its own loader
-        raise RuntimeError(f"it ran on {device}, not on {bench.device.name}; choose the driver with OCL_ICD_VENDORS")
+    bench.check_device(device)
     size, events = bytes_in(output), int(figures.split()[0])
     shutil.rmtree(output)
     return _Cost(done.last_number / 1e9, done.cpu_s / events, size / events)

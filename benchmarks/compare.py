@@ -15,13 +15,15 @@ def figures(bench: Bench) -> Iterator[Figure]:
     program, steps = bench.compile(TESTS / "compare" / "work.c"), 10_000 if bench.device.is_gpu else 2000
 
     def record(steps: int) -> TraceData:
-        run(*recording(trace := bench.folder / "run.gpulane"), program, steps)
-        return TraceData.open(trace)
+        run(*recording(trace := bench.folder / "run.gpulane"), program, steps, PLATFORM=bench.device.platform)
+        data = TraceData.open(trace)
+        bench.check_device(next(track.name for track in data.tracks if track.role == "device"))
+        return data
 
     def flagged(before: TraceData, after: TraceData) -> list[str]:
         return [found.name for found in compare([before], [after]).regressions(_LIMIT)]
 
-    run(program, steps)  # fills the driver's cache
+    run(program, steps, PLATFORM=bench.device.platform)  # fills the driver's cache
     plain, slowed = zip(*[(record(steps), record(steps * 11 // 10)) for _ in range(_RUNS)], strict=True)
     for what, wrong in (
         ("Pairs of repeated runs with a regression", [bool(flagged(*pair)) for pair in permutations(plain, 2)]),

@@ -91,6 +91,11 @@ class Bench:
         run("cc", "-O2", *shlex.split(os.environ.get("CFLAGS", "")), source, "-o", program, *flags, "-lOpenCL")
         return program
 
+    def check_device(self, name: str) -> None:
+        """A C program, and the peer, can get another loader than Python does."""
+        if name.strip() != self.device.name.strip():
+            raise RuntimeError(f"it ran on {name}, not on {self.device.name}; choose the driver with OCL_ICD_VENDORS")
+
     def in_turns(self, cases: Mapping[str, Callable[[], Any]], repeats: int = 0) -> dict[str, Any]:
         """Each case's median, field by field for a tuple. They take turns, so that they share the machine's moods."""
         rounds = [{name: case() for name, case in cases.items()} for _ in range(repeats or self.repeats)]

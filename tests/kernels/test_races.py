@@ -146,7 +146,8 @@ def test_writes_to_images():
         put(whole, get_global_id(0)), put(out, get_global_id(0) / 2);
     }"""
     images = (Image(np.zeros((*shape, 4), np.float32)) for shape in ((2, 4), (3, 8)))
-    report = run_tool(Races, source, "halve", (8, 3), (4, 1), *images).report
+    # On NVIDIA, the write outside the image makes the launch fail.
+    report = run_tool(Races, source, "halve", (8, 3), (4, 1), *images, driver="pocl").report
     assert faults_of(report) == {("race", 1, 1), ("out-of-bounds", 1, 2)}
     assert ", 2) of image out, which has 4 × 2 texels" in report.faults[0].message
 

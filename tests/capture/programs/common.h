@@ -54,11 +54,14 @@ static void set_up_on(cl_device_id chosen, const char *options) {
     add = new_add(buffer = new_buffer());
 }
 
+// On the first platform, or the first whose name has $PLATFORM in it.
 static void set_up(const char *options) {
     cl_platform_id found[8];
     cl_uint count;
     CHECK(clGetPlatformIDs(8, found, &count));
-    platform = found[atoi(getenv("PLATFORM") ?: "0")];
+    platform = found[0];
+    for (char name[256], *wanted = getenv("PLATFORM"); wanted && count--;)
+        if (!clGetPlatformInfo(found[count], CL_PLATFORM_NAME, sizeof name, name, NULL) && strstr(name, wanted)) platform = found[count];
     CHECK(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL));
     set_up_on(device, options);
 }

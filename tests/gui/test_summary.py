@@ -253,3 +253,16 @@ def test_the_html_report_has_the_explanation_as_text(steps, tmp_path):
     assert {explanation.headline, "150 ms", "75.0%", explanation.findings[0].next_step} <= set(page.texts)
     assert any(MARKUP in text for text in page.texts)
     assert not page.tags & {"script", "img", "link"}
+
+
+def test_each_cause_keeps_to_one_line_in_a_pane_too_short_for_them_all(explained):
+    ui = explained()
+    shown = ui.window.summary.verdict.causes
+    ui.window.resize(1180, 660)
+    ui.window.docks.fit()
+    shown.setMaximumHeight(24)
+    ui.qtbot.waitUntil(shown.verticalScrollBar().isVisible)
+    shown.grab()
+    assert shown.document().size().height() < 2 * shown.fontMetrics().height() * len(
+        ui.window.summary.verdict.bar.split
+    )

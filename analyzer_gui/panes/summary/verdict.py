@@ -71,7 +71,7 @@ class Verdict(QWidget):
         self.bar.split = [share for share in explanation.split if share.time_ns]
         self.bar.update()
         rows = "".join(
-            f'<tr><td width="100%">{cause_dot(share.cause)}{share.label}</td>'
+            f'<tr><td style="white-space:pre">{cause_dot(share.cause)}{share.label}</td>'
             f'<td align="right" style="white-space:pre">{format_duration(share.time_ns)}</td>'
             f'<td align="right" style="white-space:pre">   {markup.inked(format_share(share.share))}</td></tr>'
             for share in self.bar.split

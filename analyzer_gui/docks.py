@@ -1,8 +1,10 @@
 """Where the panes lie: in three groups of tabs under the timeline, hidden, enlarged, or as the user has put them."""
 
+from collections.abc import Callable
+
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QToolBar, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabBar, QTabWidget, QToolBar, QWidget
 
 from analyzer_gui.panes.base import Pane
 
@@ -14,8 +16,10 @@ _LEGEND_LETTERS, _DETAILS_SHARE = 33, 0.24  # the widths of the outer groups
 class Docks(dict[str, QDockWidget]):
     """By their panes' titles. While `enlarge` is checked, Source and the panes in its tabs have most of the window."""
 
-    def __init__(self, window: QMainWindow, panes: list[Pane], enlarge: QAction) -> None:
-        self._window, self._enlarge = window, enlarge
+    def __init__(
+        self, window: QMainWindow, panes: list[Pane], enlarge: QAction, focus_timeline: Callable[[], None]
+    ) -> None:
+        self._window, self._enlarge, self._focus_timeline = window, enlarge, focus_timeline
         self._before_hiding = self._before_enlarging = QByteArray()
         super().__init__({pane.title: self._dock(pane) for pane in panes})
         options = window.DockOption.GroupedDragging | window.DockOption.AllowNestedDocks
@@ -32,14 +36,21 @@ class Docks(dict[str, QDockWidget]):
         self[title].show()
         self[title].raise_()
 
+    def in_front(self) -> set[str]:
+        """The titles of the raised tabs, even before the window is shown."""
+        bars = self._window.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly)
+        return {bar.tabText(bar.currentIndex()) for bar in bars if not bar.isHidden()}
+
     def toggle(self) -> None:
         self._enlarge.setChecked(False)
+        focused = self._window.focusWidget()
         if not all(dock.isHidden() for dock in self.values()):
             self._before_hiding = self._window.saveState()
             for dock in self.values():
                 dock.hide()
         elif not self._window.restoreState(self._before_hiding):
             self.reset()
+        self._return_focus(focused)
 
     def reset(self) -> None:
         window = self._window
@@ -97,6 +108,7 @@ class Docks(dict[str, QDockWidget]):
 
     def _set_enlarged(self, wanted: bool) -> None:
         window, source = self._window, self["Source"]
+        focused = window.focusWidget()
         if wanted and all(dock.isHidden() for dock in self.values()):
             window.restoreState(self._before_hiding)
         group = [source, *window.tabifiedDockWidgets(source)]
@@ -111,3 +123,11 @@ class Docks(dict[str, QDockWidget]):
             window.restoreState(self._before_enlarging)
         if front:
             front.raise_()
+        self._return_focus(focused)
+
+    def _return_focus(self, focused: QWidget | None) -> None:
+        """When a pane hides, even for a moment, Qt gives the focus to the search box, which would take the keys."""
+        if focused and focused.isVisible():
+            focused.setFocus()
+        elif focused:
+            self._focus_timeline()

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 from PySide6.QtCore import QByteArray, QMetaObject, QObject, QSize, Qt
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QStackedWidget
@@ -73,7 +74,7 @@ class Window(QMainWindow):
         )
         self.compare = ComparePane(self.tabs.documents)
         self.panes += [self.details, self.bookmarks, self.summary, self.source, self.hardware_events, self.compare]
-        self.docks = Docks(self, self.panes, self.enlarge)
+        self.docks = Docks(self, self.panes, self.enlarge, lambda: self.commands["Timeline"].trigger())
         self.commands = Actions(self)
 
         self.resize((self.screen().availableSize() * 0.92).boundedTo(QSize(1680, 1050)))
@@ -131,6 +132,7 @@ class Window(QMainWindow):
 
     def choose_theme(self, choice: ThemeChoice) -> None:
         self.settings.theme = choice
+        self._save(theme=choice)  # at once, for the other windows to follow
         self._restyle()
 
     def focus_pane(self, title: str) -> None:
@@ -149,6 +151,8 @@ class Window(QMainWindow):
             self.docks["Legend"].raise_()
         if timeline is self.tabs.timeline and (title := _pane_for(timeline.document.data)):
             self.docks[title].raise_()
+        elif self.tabs.count() == 1 and self.docks.in_front() & {"Source", "Hardware Events"}:
+            self.docks["Statistics"].raise_()  # the last trace's pane is empty for this one
 
     def _show_source_of_selection(self) -> None:
         if self.document and self.source.has_report_for(self.document):
@@ -201,9 +205,11 @@ class Window(QMainWindow):
                 self.open(Path(url.toLocalFile()))
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.settings.geometry, self.settings.docks = bytes(self.saveGeometry().data()), self.docks.saved()
+        self._save(geometry=bytes(self.saveGeometry().data()), docks=self.docks.saved())
         self.tabs.close_all()
+
+    def _save(self, **changes: object) -> None:
+        """Other processes change the other settings meanwhile."""
         if self._remember:
-            self.settings.recent = Settings.load().recent  # captures have joined it meanwhile
-            with suppress(OSError, GpulaneError):  # a read-only home must not keep the window open
-                self.settings.save()
+            with suppress(OSError, GpulaneError):  # the home may be read-only
+                msgspec.structs.replace(Settings.load(), **changes).save()

@@ -14,6 +14,7 @@ from analyzer_gui.pages import JobPage
 from analyzer_gui.state.colours import luminance
 from analyzer_gui.state.saved import Settings, remember_trace
 from analyzer_gui.state.view import Event
+from analyzer_gui.theme import apply_theme
 from tests.gui.driver import DEVICE, LEFT, PLAIN, POWER, THEMES, ZERO, cells, details, pixels_in, pixels_of
 from trace_store.model import COMMAND, MARKER, NO_TIME, SAMPLE, Category, Track, rows
 from trace_store.writer import TraceWriter
@@ -134,7 +135,7 @@ def test_docks_theme_view_and_bookmarks_come_back_and_the_trace_is_untouched(sta
     ui.window.docks["Events"].close()
     tracks = ui.tracks()
     ui.window.close()
-    start().choose("Light")
+    apply_theme("light")  # as in a new process
 
     again = start(pipeline)
     assert (again.visible(), again.tracks(), again.view.bookmarks[0].name) == ((12, 34), tracks, "here")
@@ -281,3 +282,11 @@ def test_other_tools_traces_paint_and_answer_every_command(start, samples):
         assert ui.view.selected
         assert ui.lanes.composer.picture.labels
         ui.window.close()
+
+
+def test_a_theme_is_saved_as_it_is_chosen_and_an_older_window_leaves_it(start):
+    older, newer = start().window, start().window
+    newer.choose_theme("dark")
+    assert Settings.load().theme == "dark"
+    older.close()
+    assert Settings.load().theme == "dark"

@@ -156,6 +156,25 @@ def test_hidden_panes_can_be_enlarged_and_come_back_as_they_were(ui):
     ui.qtbot.waitUntil(lambda: pane.size() == before)
 
 
+def test_the_keys_stay_with_a_pane_that_changes_size_and_go_to_the_timeline_when_it_hides(ui):
+    pick(ui, RELAX).side.ranking.setFocus()
+    focused = QApplication.focusWidget()
+    for _ in range(2):
+        ui.press("Ctrl+E")
+        assert QApplication.focusWidget() is focused
+    for keys in (("Ctrl+2", "Ctrl+E"), ("Ctrl+E", "Ctrl+3", "Ctrl+J")):
+        ui.press(*keys)
+        assert ui.timeline.isAncestorOf(QApplication.focusWidget()) or ui.timeline.hasFocus()
+
+
+def test_a_trace_that_no_tool_saw_does_not_open_on_an_empty_source_pane(ui, start, pipeline):
+    pick(ui, RELAX)
+    ui.window.close()
+    window = start(pipeline).window
+    assert window.source.visibleRegion().isEmpty()
+    assert not window.statistics.visibleRegion().isEmpty()
+
+
 def test_hot_lines_shows_the_measures_that_fit_and_copies_all(ui):
     ranking = pick(ui, RELAX).side.ranking
     keys = [column.key for column in ranking.rows.columns]

@@ -136,9 +136,9 @@ class DetailsPane(Pane):
         plain = {name: html.unescape(name) for group in groups for name, _ in group}
         words = {name: max(map(advance, text.split(" "))) + _NAME_PADDING for name, text in plain.items()}
         long_names = {name for name in plain if words[name] > room // 2}
+        most = min(room * 9 // 20, room - advance("clEnqueueNDRangeKernel") - _NAME_PADDING)  # a value to keep whole
         widths = [
-            max(words[name], min(advance(plain[name]) + _NAME_PADDING, room * 9 // 20))
-            for name in plain.keys() - long_names
+            max(words[name], min(advance(plain[name]) + _NAME_PADDING, most)) for name in plain.keys() - long_names
         ]
         return markup.table(*groups, name_width=max(widths, default=_NAME_PADDING), long_names=long_names)
 

@@ -19,7 +19,7 @@ from analyzer_gui.theme import icon
 from analyzer_gui.widgets import Caption, Explained
 from trace_store.analysis.kernel_launches import inspected_launches
 from trace_store.analysis.search import Matches
-from trace_store.model import Array, Ints
+from trace_store.model import NO_TRACK, Array, Ints
 from trace_store.units import counted, format_duration
 
 PAGE_ROWS = 10_000
@@ -38,6 +38,11 @@ def _columns(view: ViewState, found: Ints) -> list[TableColumn]:
             return "Marker"
         return _INSTRUMENTED if event.row in instrumented else kind_of(data.category(event.row))
 
+    def place(event: Event) -> str:
+        track = data.tracks[view.track_of(event)]
+        is_band = track.name == "State" and track.parent != NO_TRACK  # each thread has one, so name the thread
+        return data.tracks[track.parent].name if is_band else track.name
+
     def duration(event: Event) -> int | None:
         if event.kind == "marker":
             return 0
@@ -52,7 +57,7 @@ def _columns(view: ViewState, found: Ints) -> list[TableColumn]:
     return [
         TableColumn("name", "Name", each(lambda event: data.names[view.name_of(event)]), is_text=True),
         TableColumn("kind", "Kind", each(kind), widest=_INSTRUMENTED if instrumented else "Thread state", is_text=True),
-        TableColumn("track", "Track", each(lambda event: data.tracks[view.track_of(event)].name), is_text=True),
+        TableColumn("track", "Track", each(place), is_text=True),
         TableColumn(
             "start_ns", "Start", each(lambda event: view.times_of(event)[0]), since_start, "8,888.888 888 888 s"
         ),

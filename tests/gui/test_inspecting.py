@@ -330,3 +330,19 @@ def test_diagnostics_are_listed_and_lead_to_their_place(ui):
     assert all(words in ui.window.diagnostics.text.toPlainText() for words in ("12 calls were lost", "Free some disk"))
     ui.press("Tab", "Return")
     assert ui.visible() == pytest.approx((82, 88), abs=1)
+
+
+def test_the_list_of_events_names_the_thread_of_a_state(ui):
+    ui.window.focus_pane("Events")
+    table = ui.window.events.table
+    assert cells(table, "track")[cells(table, "name").index("Running")] == "main"
+
+
+def test_a_narrow_details_pane_keeps_the_name_of_the_call_whole(ui):
+    ui.window.resize(1180, 660)
+    ui.window.docks.fit()
+    ui.click(ui.at(QUEUE, 4))
+    text = ui.window.details.text
+    text.grab()
+    line = text.document().find("clEnqueueNDRangeKernel").block().layout().lineAt(0)
+    assert line.textLength() >= len("clEnqueueNDRangeKernel")

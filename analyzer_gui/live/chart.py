@@ -68,7 +68,7 @@ class _Legend(QWidget):
         )
 
     def cell(self, number: int) -> QRectF:
-        width = min(380, (self.width() - AXIS_WIDTH - 8) / len(self._histories))
+        width = min(480, (self.width() - AXIS_WIDTH - 8) / len(self._histories))
         return QRectF(AXIS_WIDTH + number * width, 3, width - 8, _LEGEND_HEIGHT - 3)
 
     def _cell_at(self, point: QPointF) -> int | None:

@@ -221,7 +221,9 @@ class Stack(QWidget):
         ticks = [count * step for count in range(math.ceil(left / step), math.floor(right / step) + 1)]
         zero = "ended" if self._session.ended else "now"
         zero = zero if self.paused_at is None else "paused"
-        self._ruler.labels = [((tick - left) / self.span, _format_offset(tick) if tick else zero) for tick in ticks]
+        self._ruler.labels = [
+            ((tick - left) / self.span, _format_offset(tick, step) if tick else zero) for tick in ticks
+        ]
         self._ruler.plot_width = self._plot_width()
         self._ruler.update()
         self._ticks = tuple(share for share, _ in self._ruler.labels)
@@ -320,9 +322,9 @@ class Stack(QWidget):
             self.rebuild()
 
 
-def _format_offset(seconds: float) -> str:
+def _format_offset(seconds: float, step: float) -> str:
     sign, size = "−" if seconds < 0 else "+", abs(seconds)
-    return f"{sign}{size / 60:g} min" if size >= 60 and not size % 60 else f"{sign}{round(size, 1):g} s"
+    return f"{sign}{size / 60:g} min" if step >= 60 else f"{sign}{round(size, 1):g} s"
 
 
 def _share_colours(charts: list[list[History]]) -> dict[History, int]:

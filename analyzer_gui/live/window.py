@@ -51,7 +51,7 @@ class SystemAnalyzer(QMainWindow):
         self._build_panes()
         self.statusBar().setSizeGripEnabled(False)
         self.statusBar().addWidget(panel(row(self._state, self._estimates), margins=(6, 0)), 1)
-        self.resize(self.screen().availableSize().boundedTo(QSize(1280, 860)))
+        self.resize((self.screen().availableSize() * 0.92).boundedTo(QSize(1280, 860)))
         self.restoreGeometry(QByteArray(self.stack.arrangement.saved.geometry))
         self.tree.setFocus()
 
@@ -115,6 +115,7 @@ class SystemAnalyzer(QMainWindow):
         notes = titled(label("Traces and messages", "heading"), self.notes)
         metrics = panel(column(panel(row(self.tree.filter), margins=(6, 6)), self.tree, spacing=0), "sidebar")
         below = _splitter(Qt.Orientation.Horizontal, (kernels, 520), (notes, 480))
+        below.setStretchFactor(1, 1)  # or a narrow window would squeeze the table alone
         right = _splitter(Qt.Orientation.Vertical, (self.stack, 620), (below, 180))
         self.setCentralWidget(_splitter(Qt.Orientation.Horizontal, (metrics, 280), (right, 1000)))
 

@@ -63,7 +63,7 @@ class Monitor(QMainWindow):
         side.setContentsMargins(0, 0, 1, 0)
         sidebar.setFixedWidth(280)
         self.setCentralWidget(panel(row(sidebar, self._stack, spacing=0)))
-        self.resize(self.screen().availableSize().boundedTo(QSize(1100, 720)))
+        self.resize((self.screen().availableSize() * 0.92).boundedTo(QSize(1100, 720)))
         self.tray = Tray(self)
 
         self.list.currentRowChanged.connect(self._stack.setCurrentIndex)

@@ -266,3 +266,4 @@ def test_each_cause_keeps_to_one_line_in_a_pane_too_short_for_them_all(explained
     assert shown.document().size().height() < 2 * shown.fontMetrics().height() * len(
         ui.window.summary.verdict.bar.split
     )
+    assert shown.document().size().width() <= shown.viewport().width()

@@ -84,7 +84,7 @@ class RooflineChart(pg.PlotWidget):  # type: ignore[misc]
             if len(others) <= _MOST_NAMED:
                 self._names.append(self._label(name[:24], x, y, (0.5, -0.1)))
         self._dot(own, xs[0], ys[0], QColor(fill), 13)
-        self.setRange(xRange=(left, right), yRange=(min(ys) - 0.3, top + _MARGIN_DECADES), padding=0)
+        self.setRange(xRange=(left, right), yRange=(min(ys) - _MARGIN_DECADES, top + _MARGIN_DECADES), padding=0)
         self._show_names()
 
     def _show_names(self) -> None:

@@ -10,7 +10,8 @@ from analyzer_gui.widgets import Caption, Pointable, browser
 from trace_store.analysis.explain.model import Explanation, Share, unbroken
 from trace_store.units import format_duration, format_share
 
-_BAR_HEIGHT = 14
+_BAR_HEIGHT, _SCROLL_BAR_WIDTH = 14, 16
+_WIDEST_ROW = "■ Launch overhead  88.8 ms   88.8%"
 
 
 def cause_dot(cause: str) -> str:
@@ -57,7 +58,7 @@ class Verdict(QWidget):
         self.headline.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.scope, self.bar, self.causes = Caption(), SplitBar(), browser("Causes", lambda _: None)
         self.causes.document().setDocumentMargin(0)
-        self.causes.setMinimumHeight(20)
+        self.causes.setMinimumSize(self.fontMetrics().horizontalAdvance(_WIDEST_ROW) + _SCROLL_BAR_WIDTH, 20)
         self.causes.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         box = QVBoxLayout(self)
         box.setContentsMargins(10, 6, 10, 0)

@@ -108,6 +108,37 @@ def test_a_table_that_a_spreadsheet_saved(tmp_path, saved):
     assert not flaws(data)
 
 
+SAMPLED = "Kernel,GpuTime[ns],EuActive[%],QueryBeginTime[ns]\nadd,50,10,1050\nmul,50,30,1100\n"
+INTERVALS = "Kernel,Time[ns],Start[ns],End[ns]\nadd,50,1000,1050\nmul,50,1050,1100\n"
+
+
+@pytest.mark.parametrize("block_bytes", [1 << 20, 1])
+@pytest.mark.parametrize(
+    ("table", "row"),
+    [
+        (SAMPLED, "Total,100,40,2150"),
+        (SAMPLED, '\n"TOTAL:",100,40,2.15E+11'),
+        (SAMPLED, "Total,100,,\n== Next =="),
+        (SAMPLED, "Summe,100,40,2150"),
+        (SAMPLED, "mul Total,50,30,1100\nadd,0,0,0"),
+        (INTERVALS, "Total,100,1000,1100"),
+        (INTERVALS, ",100,2050,2150"),
+        (f"SubDeviceId,{COLUMNS}\n0,10,5,20,0,0,10,0\n", "Total,10,5,20,0,0,3.32075E+11,0"),
+    ],
+)
+def test_a_row_of_totals_changes_nothing(tmp_path, monkeypatch, block_bytes, table, row):
+    monkeypatch.setattr(metric_csv, "_BLOCK_BYTES", block_bytes)
+    clean, data = read(tmp_path, table), read(tmp_path, table + row)
+    assert kernels(data) == kernels(clean) and tables.counters(data).equals(tables.counters(clean))
+    assert flaws(data)["import-total-row"] == 1
+
+
+def test_kernels_may_be_named_like_totals(tmp_path):
+    rows = ["Total,50,1100,1150", "add,50,1150,1200", "Total,50,1200,1250", "Sum,250,1250,1500"]
+    data = read(tmp_path, INTERVALS + "\n".join(rows))
+    assert [name for name, _, _ in kernels(data)] == ["add", "mul", "Total", "add", "Total", "Sum"] and not flaws(data)
+
+
 def test_a_cell_that_is_no_number_costs_only_itself(tmp_path):
     data = read(tmp_path, f"{COLUMNS}\n10,#N/A,20,0,0,10,0\n10,5,30,0,0,20,0\n")
     assert (rig.values(data, "GPU EUs Active").tolist(), rig.values(data, "GPU EUs Stalled").tolist()) == (

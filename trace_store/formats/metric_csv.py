@@ -40,7 +40,9 @@ _BOOKKEEPING = re.compile(
     r"Kernel|KernelTime|GlobalInstanceId|SubDeviceId|GpuTime|Query.*|Report.*|.*Context(Id|Tag).*|SourceId|StreamMarker"
 )
 _TIMES = (STAMP, DURATION, "Start", "End", "SubDeviceId")
+_TOTAL = re.compile(r"(?P<subject>.+ )?(Totals?|TOTALS?):?")  # as in Total, Grand Total and gemm Total
 
+_TOTAL_ROW = Flaw("total-row", "Rows that only add up other rows, and were skipped: {:,}", "info")
 _BAD_ROW = Flaw("bad-row", "{} rows are cut short or do not hold numbers, and were skipped")
 _REPEATED = Flaw("repeated-sample", "{} samples cover time that earlier rows cover, and were skipped", "info")
 _WRAPPED = Flaw("timer-wrapped", "The GPU's timer wrapped {} times; the samples after that follow on without a gap")
@@ -105,6 +107,15 @@ class _Header(Layout):
         renamed = {formula.counters[0] for key, formula in formulas.items() if key in _COUNTERS}
         self.formulas = [formula for key, formula in formulas.items() if key not in renamed] * self.has_samples
         self.counters = [name for formula in self.formulas for name in formula.counters]
+        self._rows, self._sums = 0, np.zeros(2, np.int64)
+
+    def are_sums(self, table: Array) -> Array:
+        """Of the header's next rows, those whose two times both add up those above, whatever their label says."""
+        times = np.column_stack([table[name] for name in ((STAMP, DURATION) if self.has_samples else ("Start", "End"))])
+        above = self._sums + times.cumsum(axis=0) - times
+        found: Array = (times == above).all(axis=1) & (self._rows + np.arange(len(table)) > 1)
+        self._rows, self._sums = self._rows + len(table), self._sums + times.sum(axis=0)
+        return found
 
 
 @dataclass
@@ -128,6 +139,9 @@ class _Importer:
         self._lines: list[str] = []
         self._launches: list[int] = []  # for each line; blank lines and headers come between launches
         self._launch = self._waiting_bytes = self._first_row = 0
+        # A row named Total waits, with its launch, since it is a kernel's unless it is the table's last and only one.
+        self._doubtful: tuple[str, int] | None = None
+        self._total_is_kernel = False
 
     def add(self, number: int, line: str) -> None:
         if not line.strip(",; \t") or line == self._header_line:
@@ -135,23 +149,44 @@ class _Importer:
         elif line.lstrip(' "').startswith("=="):
             self._start_section(line)
         elif "[ns]" in line and recognises(line.encode()):
-            self._flush()
+            self._end_table()
             header = _Header(line, self._title, self._source)
             self._header_line = line
             self._header = header if header.has_samples or {"Start", "End"} <= {*header.times} else None
         elif self._header:
             self._first_row = self._first_row or number
             if row := self._header.fitted(line):
-                self._lines.append(row)
-                self._launches.append(self._launch)
-                self._waiting_bytes += len(row)
+                self._add_row(self._header, row)
             else:
                 self._source.count(_BAD_ROW)
         if self._waiting_bytes >= _BLOCK_BYTES:
             self._flush()
 
-    def finish(self) -> None:
+    def _add_row(self, header: _Header, row: str) -> None:
+        total = _TOTAL.fullmatch(header.label(row)) if "Total" in row or "TOTAL" in row else None
+        if total and (total["subject"] or not header.has_kernel):
+            self._source.count(_TOTAL_ROW)
+            return
+        if self._doubtful:
+            self._keep(*self._doubtful)
+            self._doubtful, self._total_is_kernel = None, True
+        if total and not self._total_is_kernel:
+            self._doubtful = row, self._launch
+        else:
+            self._keep(row, self._launch)
+
+    def _keep(self, row: str, launch: int) -> None:
+        self._lines.append(row)
+        self._launches.append(launch)
+        self._waiting_bytes += len(row)
+
+    def _end_table(self) -> None:
+        self._source.count(_TOTAL_ROW, bool(self._doubtful))
+        self._doubtful = None
         self._flush()
+
+    def finish(self) -> None:
+        self._end_table()
         if not self._devices:
             example = f"; line {self._first_row:,} should have plain numbers, one for each column" * bool(
                 self._first_row
@@ -166,7 +201,7 @@ class _Importer:
                 self._add_kernels(device, "derived", *np.array([device.launch]).T[1:])
 
     def _start_section(self, title: str) -> None:
-        self._flush()
+        self._end_table()
         self._title, self._header_line, self._header = title, "", None
         if number := re.search(r"Device #(\d+)", title):
             self._device_number = number[1]
@@ -183,6 +218,9 @@ class _Importer:
         sound &= table[DURATION] > 0 if header.has_samples else table["Start"] <= table["End"]
         table, numbers = table[sound], np.flatnonzero(sound)
         self._source.count(_BAD_ROW, len(lines) - len(table))
+        if (sums := header.are_sums(table)).any():
+            table, numbers = table[~sums], numbers[~sums]
+            self._source.count(_TOTAL_ROW, np.count_nonzero(sums))
         kernels = ints([self._kernel(header.kernel(lines[n])) if header.has_kernel else 0 for n in numbers])
         tiles = table["SubDeviceId"] if "SubDeviceId" in header.times else np.zeros(len(table), np.int64)
         for tile, own in grouped(np.arange(len(table)), tiles):

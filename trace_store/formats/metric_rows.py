@@ -45,6 +45,12 @@ class Layout:
             name = next(csv.reader([row[: csv.field_size_limit()]], delimiter=self._delimiter))[place:][0]
         return name.strip().strip('"').strip()
 
+    def label(self, row: str) -> str:
+        """The kernel or, in a table without kernels, the first cell that is filled."""
+        if "Kernel" in self._places:
+            return self.kernel(row)
+        return row.lstrip(f' "{self._delimiter}').partition(self._delimiter)[0].strip(' "')
+
     def numbers(self, rows: list[str], times: Iterable[str], counters: Iterable[str]) -> Array:
         """A time that is no number is -1, and such a counter NaN."""
         types = dict.fromkeys(counters, "f8") | dict.fromkeys(times, "i8")

@@ -5,6 +5,7 @@ from pathlib import Path
 from trace_store import formats
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.origin import PART
 from trace_store.scratch import Scratch
 
 
@@ -42,5 +43,9 @@ def load(path: Path) -> TraceData:
 
 def load_runs(path: Path) -> list[TraceData]:
     """One trace, or those in a folder of repeated runs."""
-    runs = sorted(path.glob("*.gpulane")) if path.is_dir() else []
-    return [*map(load, runs or [path])]
+    files = sorted(path.glob("*.gpulane")) if path.is_dir() else []
+    runs = {file: load(file) for file in files or [path]}
+    merged = [file for file, data in runs.items() if any(PART in track.info for track in data.tracks)]
+    if 0 < len(merged) < len(runs):  # its totals would pass for noise, and hide any change
+        raise GpulaneError(f"{merged[0]} is merged, and the others there are not; name it alone, or move it out")
+    return list(runs.values())

@@ -41,10 +41,14 @@ def test_every_part_keeps_its_events_and_details(tmp_path, samples):
     merge([Part(f"p{index}", load(path)) for index, path in enumerate(paths)], tmp_path / "all.gpulane", align="starts")
     joined = gpulane.open(tmp_path / "all.gpulane")
 
+    def details(trace, number):
+        """With a packet's pid as it was before the merge made it distinct."""
+        return repr({key: value % 10**7 if key == "pid" else value for key, value in trace.details(number).items()})
+
     def listed(trace, table, prefix=""):
         table = table[table.track.str.startswith(prefix)]
         return sorted(
-            (row.track.removeprefix(prefix), row.name, row.start_ns - trace.start_ns, repr(trace.details(row.Index)))
+            (row.track.removeprefix(prefix), row.name, row.start_ns - trace.start_ns, details(trace, row.Index))
             for row in table.itertuples()
         )
 
@@ -80,6 +84,31 @@ def test_clocks_of_other_machines(tmp_path):
     assert sorted(joined.commands().pid) == [7 + 10**7 * index for index in range(6)]
     assert "exactly" in told[1] and "±5.00 µs" in told[2] and all("unknown" in line for line in told[3:])
     assert "3 parts" in opencl.warnings_of(joined)["merge-clocks"]
+
+
+def test_each_nodes_merged_trace_keeps_its_clock(tmp_path):
+    def merged(name, parts, align="clocks"):
+        merge(parts, tmp_path / name, align=align)
+        return Part(name, TraceData.open(tmp_path / name))
+
+    def ranks(node, uptime, delays):
+        origin = machine(node, uptime, 2000)
+        return [
+            Part(f"k{ms}", write_run(tmp_path / f"k{ms}", {"k": [5]}, uptime + ms * 10**6, origin)) for ms in delays
+        ]
+
+    here, there = ranks("here", 10**9, [0, 1]), ranks("there", 77 * 10**9, [5, 7])
+    told = merge([merged("here", here), merged("there", there)], tmp_path / "all.gpulane")
+    assert ((gpulane.open(tmp_path / "all.gpulane").commands().start_ns - 10**9) // 10**6).tolist() == [0, 1, 5, 7]
+    assert "±4.00 µs" in told[1]
+    unclocked = [merged("mixed", [here[0], there[0]]), merged("overlaid", here, "starts")]
+    assert all("by its start" in line for line in merge([here[1], *unclocked], tmp_path / "again.gpulane")[1:])
+
+
+def test_a_merged_trace_is_not_one_more_run_of_its_folder(tmp_path):
+    merge([Part(name, write_run(tmp_path / f"{name}.gpulane", {"k": [5]})) for name in "ab"], tmp_path / "all.gpulane")
+    finished = run_gpulane("compare", ".", "a.gpulane", cwd=tmp_path)
+    assert finished.returncode == 1 and "all.gpulane is merged" in finished.stderr
 
 
 def test_a_diagnostic_names_its_parts_within_its_sentence(tmp_path):

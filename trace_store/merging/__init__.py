@@ -16,7 +16,7 @@ from trace_store.hardware_events import Catalogue, EventKind, attach_events, eve
 from trace_store.kernel_reports import LAUNCH, LAUNCHES, REPORTS, KernelReport, reports_of
 from trace_store.merging.alignment import Align, Placement, place
 from trace_store.model import NO_TRACK, SAMPLE, Array, Diagnostic, Track, rows
-from trace_store.origin import HOST, PART, RANK, origin_of
+from trace_store.origin import HOST, PART, RANK, Origin, attach_origin, origin_of
 from trace_store.output import check_output
 from trace_store.rewriting import copy_timeline
 from trace_store.units import counted
@@ -47,6 +47,7 @@ def merge(parts: Sequence[Part], output: Path, overwrite: bool = False, align: A
         _add_timelines(writer, parts, placements, pids)
         _add_kernel_reports(writer, parts, placements, pids)
         _add_events(writer, parts)
+        attach_origin(writer, _shared_origin(parts) if align != "starts" else None)
         manifest = writer.manifest
         shared = [item for item in parts[0].data.manifest.info.items() if _in_all(item, parts)]
         manifest.info = dict(shared) | {f"Part {number}": line for number, line in enumerate(told, 1)}
@@ -63,6 +64,21 @@ def _rank(part: Part) -> int:
 
 def _in_all(item: tuple[str, str], parts: Sequence[Part]) -> bool:
     return all(item in part.data.manifest.info.items() for part in parts)
+
+
+def _shared_origin(parts: Sequence[Part]) -> Origin | None:
+    """Parts from one machine keep its clock, so that each node's merged trace can be merged with the others'."""
+    origins = [origin for part in parts if (origin := origin_of(part.data))]
+    if len(origins) < len(parts) or len({origin.boot for origin in origins}) > 1:
+        return None
+    errors = [origin.wall_error_ns for origin in origins if origin.wall_error_ns is not None]
+    return Origin(
+        host=origins[0].host,
+        boot=origins[0].boot,
+        first=min(origin.first for origin in origins),
+        last=max(origin.last for origin in origins),
+        wall_error_ns=max(errors) if len(errors) == len(origins) else None,
+    )
 
 
 def _distinct_pids(parts: Sequence[Part]) -> list[_Pids]:

@@ -121,3 +121,15 @@ def test_ranks_with_even_host_work_are_balanced_even_out_of_phase(tmp_path, opti
     found = explain(steps(tmp_path, (40, 40), **options)).explanation
     assert [finding.code for finding in found.findings if finding.code == "imbalance"] == []
     assert [rank.verdict for rank in found.ranks] == ["host code"] * 2
+
+
+@pytest.mark.parametrize(("late", "cause"), [(300 * MS, "setup"), (5000 * MS, "host")])
+def test_a_late_rank_gets_its_own_second_to_start(tmp_path, late, cause):
+    machine = Machine(tmp_path)
+    for rank, delay in enumerate([MS, late]):
+        process = machine.process(rank)
+        thread, queue = Thread(machine, process), machine.queue(process)
+        thread.compute(delay)
+        thread.enqueue(queue, "k", 10 * MS)
+        thread.finish(queue)
+    assert explain(machine.save()).explanation.devices[1].causes[0].cause == cause

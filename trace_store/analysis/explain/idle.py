@@ -116,6 +116,8 @@ def _main_cause(scene: Scene, track: int, start: Ints, end: Ints) -> Array:
             times[Cause.HOST] = 0
         if (gone := scene.exited(thread.process)) is not None:
             outside = [(gone, scene.end_ns, Cause.SETUP, ""), *(span for span in outside if span[1] <= gone)]
+        if starting := scene.starting(thread.process):
+            outside = [(*starting, Cause.SETUP, ""), *outside]
     for first, last, cause, _ in outside:
         touched = slice(end.searchsorted(first), start.searchsorted(last))
         times[cause, touched] += end[touched].clip(first, last) - start[touched].clip(first, last)

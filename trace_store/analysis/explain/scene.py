@@ -265,6 +265,21 @@ class Scene:
                 kept.append((start, reach := end, cause, label))
         return kept
 
+    def starting(self, process: int) -> tuple[int, int] | None:
+        """What `outside` lacks of the second before its first slice, if another process began earlier."""
+        starts = self._process_starts
+        if (born := starts[process]) == min(starts.values()) or not self.has_arguments:
+            return None
+        return max([born - _START_NS, *(min(end, born) for start, end, _, _ in self.outside if start < born)]), born
+
+    @cached_property
+    def _process_starts(self) -> dict[int, int]:
+        starts: dict[int, int] = {}
+        for thread in self.threads.values():
+            first = int(self.data.start[self.data.lane_first[self.data.lanes(thread.track)]].min())
+            starts[thread.process] = min(first, starts.get(thread.process, first))
+        return starts
+
     def exited(self, process: int) -> int | None:
         """The end of its last slice, if another process went on after that."""
         ends = self._process_ends

@@ -19,7 +19,7 @@ def open(path: str | os.PathLike[str]) -> "Trace":
     from collectors.loading import load
     from gpulane.trace import Trace
 
-    return Trace(load(Path(path)))
+    return Trace(load(Path(path).expanduser()))
 
 
 def open_capture(path: str | os.PathLike[str]) -> "Capture":

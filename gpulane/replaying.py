@@ -28,7 +28,7 @@ class Capture:
     """Launches are numbered from 1. Only `replay` and `work_item_traces` run the capture's code."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().absolute()
         with Play(self.path, Wishes()) as play:
             self._data, self._listed = play.data, play.listed()
         self._capture = capture_of(self._data)
@@ -62,6 +62,8 @@ class Capture:
         timeout_s: float | None = None,
     ) -> pd.DataFrame:
         """A row for each launch, and with `source` another for its edited version."""
+        if isinstance(launches, str):
+            raise GpulaneError(f"launches is a number, or several as in [1, 2] or range(1, 11), and not {launches!r}")
         places = list(launches) if isinstance(launches, Iterable) else [] if launches is None else [launches]
         for place in places:
             self._launch(place)
@@ -70,7 +72,7 @@ class Capture:
         wishes = Wishes(
             launches=",".join(map(str, places)),
             device=device,
-            source=Path(source) if source else None,
+            source=Path(source).expanduser() if source else None,
             repeats=repeats,
             tolerance=tolerance,
             time_limit_s=timeout_s,
@@ -93,8 +95,8 @@ class Capture:
         The launch runs once for each part, which has `most_events` at most.
         """
         captured = self._launch(launch)
-        if groups is not None and (groups.step != 1 or groups.start < 0):
-            raise GpulaneError("groups is a range of work-groups from 0 up, without a step")
+        if groups is not None and (not isinstance(groups, range) or groups.step != 1 or groups.start < 0):
+            raise GpulaneError("groups is a range of work-groups from 0 up, without a step, like range(8)")
         say(warning_for(self.path))
         options = ["--launches", str(launch), "--device", device, "--tool", "trace"]
         options += ["--set", f"records={most_events}", "--set", f"keep={1 << 40}"]

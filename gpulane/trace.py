@@ -1,11 +1,14 @@
 """The trace that `gpulane.open` returns."""
 
+import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import pandas as pd
 
+from collectors.loading import load_runs
 from trace_store import kernel_tables, tables
 from trace_store.analysis.comparison import Change, compare
 from trace_store.analysis.explain import explain, what_if
@@ -13,8 +16,10 @@ from trace_store.analysis.explain.model import Cause, Explanation, Prediction
 from trace_store.analysis.metrics import Reading, energy, kernel_metrics, metrics_during
 from trace_store.data import TraceData
 from trace_store.errors import GpulaneError
+from trace_store.kernel_reports import reports_of
 from trace_store.kernel_results import KernelResult, results_of
 from trace_store.model import Array
+from trace_store.units import format_duration
 
 
 class Trace:
@@ -25,6 +30,11 @@ class Trace:
         self.start_ns = data.start_ns
         self.end_ns = data.end_ns
         self.info = dict(data.manifest.info)
+
+    def __repr__(self) -> str:
+        subject = f" of {self.info['Command']}" if "Command" in self.info else ""
+        length = format_duration(self.end_ns - self.start_ns)
+        return f"<Trace{subject}: {length}, {len(self._data.start):,} slices, {self._data.command_count:,} commands>"
 
     def slices(self) -> pd.DataFrame:
         """One row per interval on any track."""
@@ -80,7 +90,11 @@ class Trace:
 
     def kernel_results(self, kernel: str | None = None) -> list[KernelResult]:
         """For each launch, the buffers that a routine filled, or the address trace."""
-        return results_of(self._data, kernel)
+        found = results_of(self._data, kernel)
+        names = sorted({result.kernel for result in found or results_of(self._data)})
+        if names and not found and kernel not in {report.identity.name for report in reports_of(self._data)}:
+            raise GpulaneError(f"no kernel is named {kernel!r}; there are results of: {', '.join(names)}")
+        return found
 
     def events(self) -> pd.DataFrame:
         """One row per hardware event count."""
@@ -108,19 +122,20 @@ class Trace:
         self, speedups: Mapping[str, float], start_ns: int | None = None, end_ns: int | None = None
     ) -> Prediction:
         """The modelled wall time if these kernels or transfers were so many times faster."""
+        if not isinstance(speedups, Mapping):
+            raise TypeError(f'speedups is a dict like {{"blur": 2}}, not {speedups!r}')
         return what_if(self._data, speedups, *self._range(start_ns, end_ns))
 
-    def compare(self, baseline: "Trace", per_event: bool = False) -> pd.DataFrame:
-        """One row per kernel, transfer, call and task, with its change since the baseline."""
-        changes = compare([baseline._data], [self._data], per_event).changes
+    def compare(self, baseline: "Trace | str | os.PathLike[str]", per_event: bool = False) -> pd.DataFrame:
+        """One row per kernel, transfer, call and task, with its change since a trace, a file or a folder of runs."""
+        runs = [baseline._data] if isinstance(baseline, Trace) else load_runs(Path(baseline).expanduser())
+        changes = compare(runs, [self._data], per_event).changes
         frame = pd.DataFrame(map(msgspec.structs.astuple, changes), columns=list(Change.__struct_fields__))
         return frame.astype({"change": float, "noise": float})
 
     def metrics(self, slice_number: int) -> pd.DataFrame:
         """One row per counter of the device, with its mean during one command, given by its index in `commands()`."""
-        if not 0 <= slice_number < len(self._data.start):
-            raise IndexError(f"the trace has no slice {slice_number}")
-        return self._readings(metrics_during(self._data, slice_number))
+        return self._readings(metrics_during(self._data, self._slice(slice_number)))
 
     def kernel_metrics(self, start_ns: int | None = None, end_ns: int | None = None) -> pd.DataFrame:
         """One row per kernel name and counter of its device, with the mean during its launches in a range."""
@@ -135,13 +150,24 @@ class Trace:
 
     def details(self, slice_number: int) -> dict[str, Any]:
         """The arguments of one slice, given by its index in `slices()`, `calls()`, `commands()` or `packets()`."""
-        return self._data.details[self._data.detail[slice_number]]
+        return self._data.details[self._data.detail[self._slice(slice_number)]]
+
+    def _slice(self, number: int) -> int:
+        if not 0 <= number < len(self._data.start):
+            raise IndexError(f"the trace has no slice {number}; slices go by the index of `slices()` or `commands()`")
+        return number
 
     def _range(self, start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
         if start_ns is not None and end_ns is not None and end_ns < start_ns:
             raise GpulaneError(f"the range ends at {end_ns} ns, before its start at {start_ns} ns")
         start = self.start_ns if start_ns is None else max(int(start_ns), self.start_ns)
-        return start, self.end_ns if end_ns is None else min(int(end_ns), self.end_ns)
+        end = self.end_ns if end_ns is None else min(int(end_ns), self.end_ns)
+        if end < start:
+            raise GpulaneError(
+                f"the range lies outside the trace, which runs from {self.start_ns:,} to {self.end_ns:,} ns; "
+                "add trace.start_ns to a time that counts from its start"
+            )
+        return start, end
 
     def _segments(self, segments: Array) -> pd.DataFrame:
         paths = [*map(self._data.track_path, range(len(self._data.tracks))), ""]

@@ -140,6 +140,20 @@ def test_the_python_api_has_the_same_tables(trace):
         opened.statistics(EPOCH + 2, EPOCH)
 
 
+def test_the_python_api_explains_ordinary_mistakes(trace, monkeypatch):
+    monkeypatch.setenv("HOME", str(trace.parent))
+    opened = gpulane.open(f"~/{trace.name}")
+    assert "8.00 µs" in repr(opened)
+    assert opened.compare(trace).equals(opened.compare(opened))
+    for ask in (opened.statistics, opened.explain, opened.energy):
+        with pytest.raises(gpulane.GpulaneError, match=r"add trace\.start_ns"):
+            ask(0, 5000)
+    with pytest.raises(IndexError, match="no slice -1"):
+        opened.details(-1)
+    with pytest.raises(TypeError, match="a dict like"):
+        opened.what_if("blur=2")
+
+
 def test_filters_narrow_the_kernels_and_nothing_else(trace):
     whole, narrowed = (json.loads(stats(trace, "--json", *more)) for more in ([], ["--filter", "X:subname:ken"]))
     assert narrowed == whole | {"kernels": whole["kernels"][:1]}

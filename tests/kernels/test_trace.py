@@ -1,6 +1,7 @@
 """Traces of blocks and addresses, from the device through a trace file to a DataFrame."""
 
 import numpy as np
+import pytest
 
 import gpulane
 from collectors.kernels.tools.memory import Memory
@@ -37,6 +38,8 @@ def saved(tool, folder, items=16, launches=1, **settings):
 def test_a_work_items_trace_is_whole_and_in_order(tmp_path):
     _, (first, second) = saved(Trace, tmp_path, launches=2, groups="1-2")
     assert (second.kernel, second.launch, second.local_size, second.lost) == ("sum", 2, (4, 1, 1), 0)
+    with pytest.raises(gpulane.GpulaneError, match="there are results of: sum"):
+        gpulane.open(tmp_path / "sum.gpulane").kernel_results("summ")
     events = first.events
     assert set(events.group) == {1, 2}
     own = events[(events.group == 2) & (events.item == 2)]

@@ -82,6 +82,10 @@ def test_python_takes_what_its_own_tables_hold(captured):
     assert opened.launches().hash[1] in set(gpulane.open(captured).kernels().hash)
     with pytest.raises(GpulaneError, match="not by name"):
         opened.memory(1, "out")
+    with pytest.raises(GpulaneError, match="launches is a number"):
+        opened.replay("1-2")
+    with pytest.raises(GpulaneError, match="like range"):
+        next(opened.work_item_traces(1, [0]))
 
 
 def test_an_extracted_header_can_be_edited_and_one_wrong_integer_is_found(captured):

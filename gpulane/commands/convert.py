@@ -45,5 +45,7 @@ def convert(
     left = [name for name, size in sizes.items() if size and name != main]
     if suffix in (".csv", ".parquet") and not table and left:
         say(f"{output} has the {main}; choose one of the trace's other tables with --table {'|'.join(left)}")
+    if table and not sizes[table]:
+        say(f"the trace has no {table}, so {output} has no rows")
     if suffix in (".json", ".json.gz") and sizes["events"]:
         say(f"{output} has no place for the hardware events; write them to a .csv or .parquet file with --table events")

@@ -135,8 +135,9 @@ def test_other_processes_give_the_same_trace_and_do_not_linger(imported, monkeyp
         (b'[{"ph":"X","name":"' + b"x" * 3_000_000, "without a whole trace event"),
         (json.dumps([event("i", tid=tid) for tid in range(200)]), "threads or tracks"),
         (b'{"gpulane": {"manifest": 1}, "traceEvents": []}', "damaged"),
+        (b'{"gpulane": {"manifest": {"tra', "cut short"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_refusals(imported, monkeypatch, content, reason):
     monkeypatch.setattr(stream, "MOST_EVENT_BYTES", 1 << 20)

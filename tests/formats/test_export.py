@@ -182,7 +182,8 @@ def test_convert(tmp_path):
     done = run_gpulane("convert", source, "-o", output)
     assert (done.returncode, slices(load(output))) == (0, [("a", 1000, 2000)])
     assert "no begin before them: 1" in done.stderr
-    assert run_gpulane("convert", output, "-o", tmp_path / "out.csv").returncode == 0
+    done = run_gpulane("convert", output, "-o", tmp_path / "out.csv", "--table", "flows")
+    assert done.returncode == 0 and "has no flows" in done.stderr
     assert run_gpulane("convert", source, "-o", output, "--force").returncode == 0
     for arguments, reason in [
         ([source, "-o", output], "already exists"),

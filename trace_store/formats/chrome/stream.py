@@ -96,8 +96,10 @@ class EventStream:
                     self._text = self._text[match.end() :]
                     return
             check_depths(found.depths)
-            if self._ended or (found.depths == 0).any():
+            if (found.depths == 0).any():
                 raise Refusal('is JSON, but not a Chrome trace: it has no "traceEvents" list')
+            if self._ended:
+                raise Refusal('is JSON that was cut short before any "traceEvents" list')
             self._read_more()
 
     def _read_trailer(self) -> None:

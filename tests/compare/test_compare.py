@@ -65,6 +65,15 @@ def test_preempted_launches_do_not_lower_the_floor_for_tiny_kernels(tmp_path):
     assert verdicts(run("a", 3000), run("c", 6000)) == {"k": "slower"}
 
 
+def test_of_two_launches_the_short_one_does_not_decide(tmp_path):
+    def run(name, *took):
+        return write_run(tmp_path / name, {"k": took})
+
+    before = run("a", 16_314, 882)
+    assert verdicts(before, run("b", 15_984, 4116)) == {"k": "same"}
+    assert verdicts(before, run("c", 40_000, 882)) == {"k": "slower"}
+
+
 def test_a_slowdown_of_only_some_launches_is_never_the_same(tmp_path):
     usual = np.full(200, 10**6)
     before = write_run(tmp_path / "a", {"every fourth": usual, "at the end": usual, "one outlier": usual})

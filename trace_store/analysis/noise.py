@@ -44,6 +44,7 @@ def _estimate(
 ) -> tuple[float, float]:
     def against_first(run: Series) -> tuple[Array, Array]:
         count = min(_MOST_STRETCHES, len(before[0].took), len(run.took))
+        count = count if count >= LEAST_STRETCHES else 1  # the median of two would let a short event outvote a long one
         return _quantiles(before[0].took, count), _quantiles(run.took, count)
 
     pairs = [[*map(against_first, side)] for side in (before, after)]

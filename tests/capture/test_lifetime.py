@@ -10,10 +10,12 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 import gpulane
+from collectors.native import wire
 from collectors.sources.gpu.intel import intel_drivers
 from collectors.sources.gpu.nvidia import has_nvidia_gpu
 from tests.opencl import warnings_of
@@ -33,6 +35,11 @@ def looping(output, scenarios, pocl):
             yield process
 
     return start
+
+
+def pool_of(recorder):
+    (program,) = (child for child in psutil.Process(recorder.pid).children() if child.name() == "scenarios")
+    return Path(program.environ()[wire.POOL_VARIABLE].partition(":")[2])
 
 
 def wait_for_message(process, words):
@@ -132,9 +139,8 @@ def test_the_status_is_the_programs_when_nobody_reads_the_messages(output):
 def test_the_program_outlives_the_recorder_and_what_was_written_opens(looping, output):
     with looping(calls_between=20_000) as process:
         time.sleep(0.5)
-        shared = [fd for fd in Path(f"/proc/{process.pid}/fd").iterdir() if "memfd:gpulane" in str(fd.readlink())]
         spool = output.with_name(output.name + ".part")
-        assert {path.stat().st_mode & 0o077 for path in (*shared, spool, *spool.glob("*"))} == {0}
+        assert {path.stat().st_mode & 0o077 for path in (pool_of(process), spool, *spool.glob("*"))} == {0}
         process.kill()
         time.sleep(1.5)  # long enough to fill the pool
         rounds, _ = process.communicate()
@@ -151,9 +157,9 @@ def test_the_program_outlives_the_recorder_and_what_was_written_opens(looping, o
 
 def test_a_stalled_recorder_never_stalls_the_program_and_counts_what_was_dropped(looping, output):
     with looping(calls_between=200_000) as process:
-        (program,) = (child for child in psutil.Process(process.pid).children() if child.name() == "scenarios")
+        pool = pool_of(process)
         process.send_signal(signal.SIGSTOP)
-        while program.cpu_times().user < 2:
+        while not np.fromfile(pool, wire.POOL, 1)["dropped"].any():
             time.sleep(0.05)
         process.stdin.close()
         rounds = int(process.stdout.readline())
@@ -166,7 +172,7 @@ def assert_all_counted(output, rounds, calls_between):
     trace = gpulane.open(output)
     (dropped,) = trace.diagnostics().query("code == 'dropped-calls'")["count"]
     calls_before_the_loop = 12
-    assert len(trace.calls()) + dropped == calls_before_the_loop + rounds * (calls_between + 2)
+    assert trace.statistics()["calls"]["count"].sum() + dropped == calls_before_the_loop + rounds * (calls_between + 2)
 
 
 def test_the_size_limit_stops_recording_and_says_so(looping, output):

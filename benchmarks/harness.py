@@ -106,9 +106,12 @@ class Bench:
 
     def ask_perfetto(self, trace: Path) -> dict[str, float]:
         """Its load_s, query_s and peak_mb, or NaN for each."""
-        if not self.perfetto:
-            return defaultdict(lambda: math.nan)
-        return json.loads(run(*shlex.split(self.perfetto), trace).output)
+        try:
+            if self.perfetto:
+                return json.loads(run(*shlex.split(self.perfetto), trace).output)
+        except RuntimeError as failure:  # WebAssembly has room for 4 GiB, which a larger scale exceeds
+            print(failure, file=sys.stderr)
+        return defaultdict(lambda: math.nan)
 
 
 _WARMING = bytearray(1 << 20)

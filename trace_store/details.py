@@ -116,8 +116,8 @@ class Details:
             words = words[field.words :]
         return values
 
-    def column(self, offsets: Array, name: str, missing: int = 0) -> Ints:
-        """The raw word of one packed field, for many entries at once."""
+    def column(self, offsets: Array, name: str, missing: int = 0, word: int = 0) -> Ints:
+        """A raw word of one packed field, for many entries at once."""
         if name not in self._positions:
             own = (
                 (at for field, at in positions_of(fields) if field.name == name) for fields in self._manifest.layouts
@@ -126,7 +126,8 @@ class Details:
         positions = self._positions[name]
         try:
             position = positions[self.layouts_of(offsets)]
-            return np.where(position > 0, self.words[offsets.astype(np.int64) + position], missing)
+            has_field = position > 0
+            return np.where(has_field, self.words[offsets.astype(np.int64) + position + word * has_field], missing)
         except IndexError as error:
             raise GpulaneError("the trace is damaged: its details do not fit their layouts") from error
 

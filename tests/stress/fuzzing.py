@@ -32,7 +32,7 @@ MOST_BYTES, MOST_SECONDS = 1 << 30, 20
 EXTREMES = [0, 1, -1, 255, 2**31 - 1, 2**31, 2**32 - 1, 2**53, 2**63 - 1, -(2**63)]
 WORDS = [*(str(number).encode() for number in EXTREMES), b"9" * 40, b"1e999", b"nan", b"", b"\n", b'"', b"[" * 300]
 TABLES = ("slices", "calls", "commands", "packets", "frames", "counters", "flows", "markers", "diagnostics")
-TABLES += ("lines", "kernels", "faults", "events", "statistics", "kernel_metrics")
+TABLES += ("lines", "kernels", "faults", "events", "statistics", "kernel_metrics", "explain")
 
 
 def damaged(data, chance):

@@ -7,7 +7,6 @@ import numpy as np
 
 from trace_store.analysis.explain.model import Example
 from trace_store.analysis.explain.spans import blocks, rows_touching
-from trace_store.arrays import grouped
 from trace_store.data import TraceData
 from trace_store.model import NO_TRACK, Array, Ints
 
@@ -73,10 +72,5 @@ def first_starts(data: TraceData) -> Ints:
 
 def sizes(data: TraceData, offsets: Array, name: str) -> Ints:
     """Three columns of a recorded global or local size. A dimension that was not given is -1."""
-    layouts, found = data.manifest.layouts, np.full((len(offsets), 3), -1)
-    offsets = offsets.astype(np.int64)
-    for layout, own in grouped(np.arange(len(offsets)), data.details.words[offsets] & 0xFFFFFFFF):
-        if name in (names := [known.name for known in layouts[layout]]):
-            word = 1 + sum(3 if known.type == "size3" else 1 for known in layouts[layout][: names.index(name)])
-            found[own] = data.details.words[offsets[own, None] + word + np.arange(3)]
+    found: Ints = np.column_stack([data.details.column(offsets, name, -1, word) for word in range(3)])
     return found

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from analyzer_gui.state.scales import round_up
 from collectors.live.protocol import Series
 from trace_store.units import format_duration, format_value
 
@@ -67,15 +68,9 @@ class History:
 
 
 def scale_top(highest: float, unit: str) -> float:
-    """A round value that is no lower, and whose half is round too."""
     if unit == "%":
         return 100.0 * max(1, math.ceil(highest / 100 - 0.05))  # samples overshoot a little
-    if highest <= 0:
-        return 1.0
-    if unit == "bytes":
-        return float(2 ** math.ceil(math.log2(max(highest, 2))))
-    power = 10.0 ** math.floor(math.log10(highest))
-    return next(digit * power for digit in (1, 2, 3, 4, 6, 8, 10, 20) if digit * power >= highest)
+    return round_up(highest, unit) or 1
 
 
 def format_reading(value: float, unit: str) -> str:

@@ -1,9 +1,8 @@
 """Paints metrics: in each pixel, the band from the least to the greatest value."""
 
-import math
-
 import numpy as np
 
+from analyzer_gui.state.scales import LARGEST, round_up
 from analyzer_gui.timeline.surface import Label, Strip, Surface
 from trace_store.analysis import pixels
 from trace_store.model import Array
@@ -11,19 +10,6 @@ from trace_store.units import format_value
 
 _HEADROOM = 3  # keeps a full counter apart from an empty one above it
 _LABEL_HEIGHT = 13
-_LARGEST = 1e100  # a counter's scale is worked out for values within this, and its inverse
-
-
-def round_up(value: float, unit: str) -> float:
-    """The next round number, for the end of a scale."""
-    if value <= 1 / _LARGEST:
-        return 0
-    if unit in ("bytes", "B"):
-        return float(2 ** math.ceil(math.log2(value)))
-    if unit == "%" and value <= 100:
-        return 100
-    power = 10.0 ** math.floor(math.log10(value))
-    return next(power * digit for digit in (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 20) if power * digit >= value)
 
 
 def paint_counters(surface: Surface, strips: list[Strip]) -> None:
@@ -31,7 +17,7 @@ def paint_counters(surface: Surface, strips: list[Strip]) -> None:
         return
     tracks = [strip.item.row.track for strip in strips]
     _, lows, highs = pixels.counter_cells(surface.view.data, surface.view.levels, tracks, surface.edges)
-    lows, highs = (surface.per_pixel(ends).clip(-_LARGEST, _LARGEST) for ends in (lows, highs))
+    lows, highs = (surface.per_pixel(ends).clip(-LARGEST, LARGEST) for ends in (lows, highs))
     ended = surface.columns_of(np.array([surface.view.data.end_ns], np.int64))[0] + 1
     highs[:, ended:] = np.nan
     for strip, track, low, high in zip(strips, tracks, lows, highs, strict=True):

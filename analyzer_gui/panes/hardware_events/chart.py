@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QVBoxLayout
 
 from analyzer_gui import markup
 from analyzer_gui.panes.hardware_events.bars import Bars
+from analyzer_gui.state.scales import round_up
 from analyzer_gui.theme import colour, timeline_font
 from analyzer_gui.widgets import Pointable
 
@@ -62,6 +63,7 @@ class BarChart(Pointable):
             plot.setRange(xRange=(0, most), yRange=(-0.5, slots - 0.5), padding=0)
         else:
             shape = {"x": places, "y0": 0, "height": values, "width": 0.8 if self._shown < 60 else 1}
+            most = round_up(most)
             self._label("left", {value: bars.format(value) for value in (0, most / 2, most)})
             step = -(-self._shown * (self._width_of(bars.labels[-1:]) + 24) // max(1, self.width() - 60)) or 1
             self._label("bottom", {place: bars.labels[place] for place in range(0, self._shown, step)})

@@ -21,10 +21,11 @@ def _in_api(path: Path) -> float:
 
 def figures(bench: Bench) -> Iterator[Figure]:
     path, differing = bench.folder / "capture.gpulane", 0
-    capturing = [*GPULANE, "kernels", "--tool", "capture", "--launches", "1-", "--force", "-o", path, "--"]
+    capturing = [*GPULANE, "kernels", "--tool", "capture", "--launches", "1-", "--force", "-o", path]
     for mebibytes, launches in ((1, 1), (1, bench.sized(200)), (min(1024, bench.sized(256)), 1)):
         variables = {"PLATFORM": bench.device.platform, "MIB": mebibytes, "TIMES": launches}
-        _, plain, captured = (run(*tool, *PROGRAM, **variables) for tool in ([], [], capturing))
+        limit = "--set", f"count={launches}"
+        _, plain, captured = (run(*tool, *PROGRAM, **variables) for tool in ([], [], [*capturing, *limit, "--"]))
         replayed = run(*GPULANE, "replay", path, "--json", "--repeats", 1)
         differing += launches - sum(
             result["verdict"] == "identical" for result in json.loads(replayed.output)["results"]

@@ -106,12 +106,9 @@ class Bench:
 
     def ask_perfetto(self, trace: Path) -> dict[str, float]:
         """Its load_s, query_s and peak_mb, or NaN for each."""
-        try:
-            if self.perfetto:
-                return json.loads(run(*shlex.split(self.perfetto), trace).output)
-        except RuntimeError as failure:  # WebAssembly has room for 4 GiB, which a larger scale exceeds
-            print(failure, file=sys.stderr)
-        return defaultdict(lambda: math.nan)
+        if not self.perfetto:
+            return defaultdict(lambda: math.nan)
+        return json.loads(run(*shlex.split(self.perfetto), trace).output)
 
 
 _WARMING = bytearray(1 << 20)
